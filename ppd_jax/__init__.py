@@ -1,0 +1,1 @@
+"""Next-item recommenders that notice when a user's taste drifts."""

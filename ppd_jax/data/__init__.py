@@ -1,0 +1,1 @@
+"""From a raw log to batches: reading, the event store and splits."""

@@ -1,0 +1,5 @@
+"""The error that the command line shows without a traceback."""
+
+
+class UserError(ValueError):
+  """A mistake the user can put right. The message names cause and fix."""

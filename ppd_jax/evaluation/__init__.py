@@ -1,0 +1,1 @@
+"""Ranks, metrics, baselines and significance."""

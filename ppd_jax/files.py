@@ -1,0 +1,67 @@
+"""JSON and plain arrays on a local disk or `gs://`, written whole or not."""
+
+from collections.abc import Iterator
+import contextlib
+import json
+import os
+from typing import IO, Any
+
+from etils import epath
+import numpy as np
+
+from ppd_jax.errors import UserError
+
+
+def is_local(path: epath.PathLike) -> bool:
+  return "://" not in os.fspath(path)
+
+
+def absolute(path: epath.PathLike) -> epath.Path:
+  """Anchors a local path, as Orbax needs, and leaves a URL alone."""
+  if is_local(path):
+    path = os.path.abspath(os.path.expanduser(path))
+  return epath.Path(path)
+
+
+@contextlib.contextmanager
+def replacing(path: epath.Path) -> Iterator[IO[bytes]]:
+  """Opens a file that takes `path`'s place only once it is complete."""
+  partial = path.with_name(f".{path.name}.partial")
+  try:
+    with partial.open("wb") as file:
+      yield file
+    partial.replace(path)
+  finally:
+    partial.unlink(missing_ok=True)
+
+
+def write_json(path: epath.Path, value: Any) -> None:
+  with replacing(path) as file:
+    file.write(json.dumps(value, indent=1, allow_nan=False).encode() + b"\n")
+
+
+def read_json(path: epath.Path) -> Any:
+  return json.loads(path.read_bytes())
+
+
+def read_versioned(path: epath.Path, supported: int) -> dict[str, Any]:
+  """Reads a JSON header, unless a later ppd_jax wrote it."""
+  header = read_json(path)
+  if header["format_version"] > supported:
+    raise UserError(
+      f"{path} has format version {header['format_version']}, and this "
+      f"ppd_jax reads up to version {supported}. Upgrade ppd_jax."
+    )
+  return header
+
+
+def write_array(path: epath.Path, array: np.ndarray) -> None:
+  with replacing(path) as file:
+    np.save(file, array, allow_pickle=False)
+
+
+def read_array(path: epath.Path) -> np.ndarray:
+  if is_local(path):
+    return np.asarray(np.load(os.fspath(path), mmap_mode="r"))
+  with path.open("rb") as file:
+    return np.load(file)

@@ -1,0 +1,1 @@
+"""Pure array functions. Nothing here imports the rest of the package."""
