@@ -1,0 +1,66 @@
+"""From whatever `--data` names to an event store."""
+
+import logging
+import os
+from typing import Any
+
+from ppd_jax import files
+from ppd_jax.data import downloads, filters
+from ppd_jax.data.options import RAW_ONLY, ReadSettings
+from ppd_jax.data.store import EventStore
+from ppd_jax.errors import UserError
+
+_log = logging.getLogger(__name__)
+
+
+def load_events(
+  source: Any, settings: ReadSettings, *, check_order: bool = True
+) -> EventStore:
+  """Reads a log and applies the filters of `settings`.
+
+  Args:
+    source: A file, folder or glob; a pandas, Polars or Arrow table; an event
+      store or the folder it was saved in; "simulated"; or a public set's name.
+    settings: How to read it.
+    check_order: Whether to refuse a log without times that is sorted by item
+      id. Histories that are only to be scored need no such check.
+  """
+  if isinstance(source, str) and source in downloads.PUBLIC_SETS:
+    source = downloads.fetch(source)
+  store = _ready_store(source)
+  if store is None:
+    from ppd_jax.data import reader  # Only a raw log needs DuckDB.
+
+    store = reader.read_log(source, settings)
+    if store.times is None and settings.time_column is None and check_order:
+      filters.refuse_item_order(store)
+  elif misplaced := settings.changed(*RAW_ONLY):
+    raise UserError(
+      f"--{misplaced[0]} applies to a raw log, and this data is an event "
+      "store already. Leave the flag out, or give --data the raw log."
+    )
+  store = filters.apply(store, settings)
+  if store.dropped:
+    causes = (f"{cause} {rows:,}" for cause, rows in store.dropped.items())
+    _log.warning("Rows dropped, by cause: %s.", ", ".join(causes))
+  return store
+
+
+def _ready_store(source: Any) -> EventStore | None:
+  if isinstance(source, EventStore):
+    return source
+  if not isinstance(source, str | os.PathLike):
+    return None
+  if source == "simulated":
+    from ppd_jax.data import simulated
+
+    return simulated.simulate()
+  text = os.fspath(source)
+  if not text.strip():
+    raise UserError("--data is empty. Give it a file, a folder or a glob.")
+  if not files.is_local(text) and not text.startswith("gs://"):
+    raise UserError(
+      f"--data reads local and gs:// paths, not {text}. Download it first."
+    )
+  folder = files.absolute(text)
+  return EventStore.open(folder) if (folder / "store.json").exists() else None
