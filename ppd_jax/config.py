@@ -1,0 +1,157 @@
+"""Everything that defines a run, built from flat flags or keywords."""
+
+from collections.abc import Mapping
+import dataclasses
+import difflib
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from ppd_jax.data.options import ReadSettings
+from ppd_jax.errors import UserError
+from ppd_jax.models import registry
+from ppd_jax.models.settings import ModelSettings
+from ppd_jax.settings import Settings, setting
+
+if TYPE_CHECKING:
+  from ppd_jax.data.profile import Profile
+
+# Above this repeat rate, `--filter_seen=auto` keeps seen items.
+_REPEAT_RATE = 0.05
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SplitSettings(Settings):
+  """What is held out, and what it is ranked against."""
+
+  protocol: Literal[
+    "last_basket", "leave_one_out", "ppd", "iocrec", "temporal", "none"
+  ] = setting("last_basket", "How events are split into training and targets.")
+  filter_seen: bool | None = setting(
+    None,
+    "Never recommend what a user has had. Unset or `auto`: unless over 5% of "
+    "training events are repeats, or the protocol is ppd.",
+  )
+  validation_from: float = setting(
+    0.8, "Temporal: share of events before the first cut.", above=0, below=1
+  )
+  test_from: float = setting(
+    0.9, "Temporal: share of events before the second cut.", above=0, below=1
+  )
+  evaluation_seed: int = setting(
+    0, "Fixes the sampled negatives of the iocrec protocol.", at_least=0
+  )
+
+  def __post_init__(self) -> None:
+    super().__post_init__()
+    if self.validation_from >= self.test_from:
+      raise UserError("--validation_from must be below --test_from.")
+
+  @property
+  def by_basket(self) -> bool:
+    """Whether events that share a time are predicted together."""
+    return self.protocol in ("last_basket", "temporal", "none")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrainSettings(Settings):
+  """The optimiser and its schedule."""
+
+  epochs: int = setting(20, "The most passes over the data.", at_least=1)
+  batch_size: int = setting(64, "Rows a step, over all devices.", at_least=1)
+  learning_rate: float = setting(3e-3, "AdamW's peak rate.", above=0)
+  schedule: Literal["cosine", "constant"] = setting(
+    "cosine", "Warm up and decay over --epochs, or hold the rate."
+  )
+  weight_decay: float = setting(0.05, "Decay of weight matrices.", at_least=0)
+  beta2: float = setting(0.98, "Adam's second-moment decay.", above=0, below=1)
+  average_epochs: float = setting(
+    0.0, "Use a running mean of the weights over this long.", at_least=0
+  )
+  patience: int = setting(
+    8, "Stop after this many epochs without a better NDCG@10.", at_least=1
+  )
+  validation_users: int = setting(
+    20_000, "The most users that choose the epoch.", at_least=1
+  )
+  prefixes_per_user: int = setting(
+    10, "Prefixes a user an epoch, for one-target-a-row models.", at_least=1
+  )
+  seed: int = setting(0, "Seeds all training.", at_least=0, below=2**32)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RunSettings(Settings):
+  """Choices that may change between attempts at one run."""
+
+  test: bool = setting(True, "Score the test split. Turn off while tuning.")
+  refit: bool | None = setting(
+    None,
+    "After testing, learn the held-out events too, for recommending. Unset: "
+    "on under last_basket.",
+  )
+  checkpoint_seconds: float = setting(
+    30.0, "The least time between checkpoints.", at_least=0
+  )
+
+
+GROUPS = (ReadSettings, SplitSettings, TrainSettings, RunSettings)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config:
+  name: str
+  model: ModelSettings
+  read: ReadSettings
+  split: SplitSettings
+  train: TrainSettings
+  run: RunSettings
+
+  @classmethod
+  def of(cls, values: Mapping[str, Any]) -> Self:
+    """Checks flat settings, and fills the rest with fixed defaults."""
+    values = dict(values)
+    name = values.pop("model", registry.DEFAULT)
+    own = registry.entry(name).settings
+    known = {key for group in (*GROUPS, own) for key in group.options()}
+    for key in values:
+      if key not in known:
+        raise UserError(_not_a_setting(key, name, known))
+    return cls(
+      name=name,
+      model=own.pick(values),
+      read=ReadSettings.pick(values),
+      split=SplitSettings.pick(values),
+      train=TrainSettings.pick(values),
+      run=RunSettings.pick(values),
+    )
+
+  def chosen_for(self, data: "Profile") -> dict[str, Any]:
+    """The defaults that depend on the data or on other settings."""
+    protocol = self.split.protocol
+    return self.model.defaults(data) | {
+      "filter_seen": protocol != "ppd" and data.repeat_rate <= _REPEAT_RATE,
+      "refit": protocol == "last_basket" and self.run.test,
+    }
+
+  def flat(self) -> dict[str, Any]:
+    """The inverse of `of`."""
+    values: dict[str, Any] = {"model": self.name}
+    for group in (self.model, self.read, self.split, self.train, self.run):
+      values |= dataclasses.asdict(group)
+    return values
+
+
+def _not_a_setting(key: str, model: str, known: set[str]) -> str:
+  owners = [
+    name
+    for name, entry in registry.MODELS.items()
+    if key in entry.settings.options()
+  ]
+  if owners:
+    return (
+      f"--{key} belongs to {', '.join(owners)}, not to --model={model}. "
+      "Remove it, or change the model."
+    )
+  close = difflib.get_close_matches(key, sorted(known), n=1)
+  return f"There is no setting --{key}." + "".join(
+    f" Did you mean --{name}?" for name in close
+  )

@@ -1,0 +1,42 @@
+"""The few facts about a training split that default settings follow."""
+
+import dataclasses
+
+import numpy as np
+
+from ppd_jax.data.histories import Histories
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Profile:
+  """Describes the training events only, so that no target sways a default.
+
+  Attributes:
+    items: The size of the catalogue.
+    events: Training events.
+    typical_length: The length of the history that the median event is in.
+    repeat_rate: The share of events whose item is in an earlier basket.
+  """
+
+  items: int
+  events: int
+  typical_length: int
+  repeat_rate: float
+
+
+def profile(train: Histories, num_items: int) -> Profile:
+  rows, events = train.events()
+  if not len(events):
+    return Profile(items=num_items, events=0, typical_length=0, repeat_rate=0)
+  basket = np.cumsum(train.opens[events])
+  _, first, group = np.unique(
+    rows * num_items + train.items[events],
+    return_index=True,
+    return_inverse=True,
+  )
+  return Profile(
+    items=num_items,
+    events=len(events),
+    typical_length=int(np.median(train.lengths[rows])),
+    repeat_rate=float(np.mean(basket > basket[first][group])),
+  )

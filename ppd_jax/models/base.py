@@ -1,0 +1,94 @@
+"""What a model declares to the trainer, the evaluator and the recommender.
+
+Shapes: B rows, L slots, N items, D features.
+"""
+
+from collections.abc import Callable
+import dataclasses
+from typing import Any, NamedTuple
+
+from flax import linen as nn
+import jax
+import numpy as np
+
+from ppd_jax.data.batches import Batch, BatchKind
+
+# Flax collections: "params" (trained), "state" (moved outside the gradient)
+# and "counts" (fixed by the training events).
+Weights = dict[str, Any]
+
+
+class Average(NamedTuple):
+  """A mean, kept as two sums so that it adds up over rows and devices."""
+
+  total: Any
+  count: Any
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Task:
+  num_items: int
+  filter_seen: bool
+
+
+class Model(nn.Module):
+  """A recommender. Subclasses narrow the type of `settings`."""
+
+  settings: Any
+  task: Task
+
+  @property
+  def batch_kind(self) -> BatchKind | None:
+    """The batches it trains on; None if it only counts."""
+    return "packed"
+
+  @property
+  def window(self) -> int:
+    """How many of a history's latest events it reads."""
+    return self.settings.max_len
+
+  @property
+  def earlier_words(self) -> int:
+    """The width of `Batch.earlier` that it needs."""
+    return 0
+
+  @property
+  def explains(self) -> bool:
+    return type(self).explain is not Model.explain
+
+  def objective(self, batch: Batch) -> tuple[jax.Array, dict[str, Average]]:
+    """Returns the loss summed over the targets, and any statistics.
+
+    Statistics go to `advance`, and the scalar ones to the learning curves.
+    """
+    raise NotImplementedError
+
+  def advance(self, statistics: dict[str, Average]) -> None:
+    """Moves the "state" collection after a step."""
+
+  def query(self, batch: Batch) -> Any:
+    """Sums up each row's history, which ends in its last slot, for `score`."""
+    raise NotImplementedError
+
+  def plain_query(self, batch: Batch) -> Any:
+    """As `query`, without any handling of drift that training does not see."""
+    return self.query(batch)
+
+  def score(self, query: Any, items: slice) -> jax.Array:
+    """Returns [B, items] scores, higher for better."""
+    raise NotImplementedError
+
+  def explain(self, batch: Batch) -> tuple[jax.Array, jax.Array]:
+    """Returns each event's drift and relevance, both [B, L]."""
+    raise NotImplementedError
+
+  @nn.nowrap
+  def calibrate(
+    self, weights: Weights, validate: Callable[[Weights], np.ndarray]
+  ) -> tuple[Weights, dict[str, float]]:
+    """Fits a setting after training, given each validation user's NDCG@10.
+
+    Returns:
+      The weights with that setting in them, and its value by name.
+    """
+    return weights, {}

@@ -1,0 +1,87 @@
+"""Layers that the models share.
+
+Shapes: B rows, L slots, T queries (the last T slots), H heads, D features.
+"""
+
+from collections.abc import Callable
+import functools
+import zlib
+
+from flax import linen as nn
+import jax
+
+from ppd_jax.ops import attention, noise
+
+SMALL = nn.initializers.normal(0.02)
+
+LayerNorm = functools.partial(nn.LayerNorm, epsilon=1e-5)
+
+
+def visibility(positions_BxL: jax.Array, *, causal: bool) -> jax.Array:
+  return jax.vmap(functools.partial(attention.visibility, causal=causal))(
+    positions_BxL
+  )
+
+
+class Dense(nn.Dense):
+  """`nn.Dense` as one flat product, whose gradient needs no 3-D transpose."""
+
+  def __call__(self, inputs: jax.Array) -> jax.Array:
+    flat = super().__call__(inputs.reshape(-1, inputs.shape[-1]))
+    return flat.reshape(*inputs.shape[:-1], -1)
+
+
+class Dropout(nn.Module):
+  """Dropout from the batch's row seeds; off where they are None."""
+
+  rate: float
+
+  def __call__(self, x: jax.Array, seeds_B: jax.Array | None) -> jax.Array:
+    if seeds_B is None or not self.rate:
+      return x
+    stream = zlib.crc32("/".join(self.path).encode())
+    return noise.dropout(x, seeds_B, rate=self.rate, stream=stream)
+
+
+class Attention(nn.Module):
+  """Multi-head attention with no biases and no output projection."""
+
+  num_heads: int = 1
+  dropout: float = 0.0
+
+  @nn.compact
+  def __call__(
+    self,
+    queries_BxTxD: jax.Array,
+    x_BxLxD: jax.Array,
+    visible_BxTxL: jax.Array,
+    seeds_B: jax.Array | None,
+    bias_HxTxL: jax.Array | None = None,
+  ) -> jax.Array:
+    def heads(name: str, x: jax.Array) -> jax.Array:
+      projected = Dense(x.shape[-1], use_bias=False, name=name)(x)
+      return projected.reshape(*x.shape[:2], self.num_heads, -1).swapaxes(1, 2)
+
+    weights_BxHxTxL = jax.vmap(attention.attention_weights, (0, 0, 0, None))(
+      heads("query", queries_BxTxD),
+      heads("key", x_BxLxD),
+      visible_BxTxL,
+      bias_HxTxL,
+    )
+    weights_BxHxTxL = Dropout(self.dropout)(weights_BxHxTxL, seeds_B)
+    mixed = weights_BxHxTxL @ heads("value", x_BxLxD)
+    return mixed.swapaxes(1, 2).reshape(queries_BxTxD.shape)
+
+
+class FeedForward(nn.Module):
+  """Two dense layers, with dropout after the second."""
+
+  width: int
+  dropout: float
+  activation: Callable[[jax.Array], jax.Array] = nn.relu
+
+  @nn.compact
+  def __call__(self, x: jax.Array, seeds_B: jax.Array | None) -> jax.Array:
+    hidden = self.activation(Dense(self.width, name="up")(x))
+    output = Dense(x.shape[-1], name="down")(hidden)
+    return Dropout(self.dropout)(output, seeds_B)

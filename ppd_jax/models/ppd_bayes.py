@@ -1,0 +1,345 @@
+"""PPD-Bayes: a causal model, mixed over where the user's taste last restarted.
+
+Shapes: B rows, L slots, R restarts, H hypotheses, D features, N items, W words
+of an item set.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from flax import linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ppd_jax.data.batches import Batch
+from ppd_jax.models import layers
+from ppd_jax.models.backbone import Backbone, RepeatHead, Repeats
+from ppd_jax.models.base import Average, Model, Weights
+from ppd_jax.models.item_table import ItemTable
+from ppd_jax.models.settings import PPDBayesSettings
+from ppd_jax.ops import change_point, item_sets
+
+_HAZARDS = (0.003, 0.02, 0.1)
+_UNVALIDATED_HAZARD = 0.02
+_TINY = 1e-30
+
+
+class Forecasts(NamedTuple):
+  """Next-item distributions, T for each row.
+
+  p(v) = exp(logit(h, v) + log_scale), unless v is excluded,
+         + the pointer's mass on the events of v.
+  """
+
+  h_BxTxD: jax.Array
+  log_scale_BxT: jax.Array
+  excluded_BxTxW: jax.Array | None
+  pointer_BxTxL: jax.Array | None
+
+
+class Mixture(NamedTuple):
+  """One distribution a row: H weighted softmaxes, and the pointers' mass."""
+
+  h_BxHxD: jax.Array
+  log_scale_BxH: jax.Array
+  masked_BxHxW: jax.Array | None
+  repeats_BxN: jax.Array | None
+
+
+class PPDBayes(Model):
+  """The softmax covers only items that are new to the history.
+
+  With the seen filter on, nothing else can be recommended, and the softmax
+  spends nothing on learning to avoid them. With it off, a pointer back into
+  the window takes the repeats.
+  """
+
+  settings: PPDBayesSettings
+
+  @property
+  def earlier_words(self) -> int:
+    whole_history = self._excludes and self.task.filter_seen
+    return item_sets.num_words(self.task.num_items) if whole_history else 0
+
+  @property
+  def _excludes(self) -> bool:
+    return self.settings.loss == "softmax" and self.settings.exclude_seen
+
+  def setup(self) -> None:
+    self.items = ItemTable(self.task.num_items, self.settings.dim)
+    self.backbone = Backbone(self.settings)
+    self.repeat_head = RepeatHead(self.settings)
+
+  def objective(self, batch: Batch) -> tuple[jax.Array, dict[str, Average]]:
+    s = self.settings
+    if not self.has_variable("state", "hazard"):
+      hazard = _UNVALIDATED_HAZARD if s.hazard is None else s.hazard
+      self.put_variable("state", "hazard", jnp.float32(hazard))
+    h_BxLxD, repeats = self._encode(batch)
+    seen_BxLxW = self._seen(batch)
+    loss, repeat_BxL = jnp.zeros(()), jnp.zeros_like(batch.counted)
+    if repeats is not None:
+      loss, repeat_BxL = _repeat_loss(repeats, batch)
+    elif seen_BxLxW is not None:
+      repeat_BxL = item_sets.contains(seen_BxLxW, batch.targets)
+    loss += self.items.loss(
+      h_BxLxD,
+      batch._replace(counted=batch.counted & ~repeat_BxL),
+      negatives=s.sample_size,
+      excluded=seen_BxLxW,
+    )
+    return loss, {}
+
+  def plain_query(self, batch: Batch) -> Mixture:
+    forecasts = self._forecast(batch, self._seen(batch), last=1)
+    return self._mix([(forecasts, batch, jnp.ones((len(batch.items), 1)))])
+
+  def query(self, batch: Batch) -> Mixture:
+    """Mixes the forecasts from the whole history and from each short suffix."""
+    if self.settings.hazard == 0:
+      return self.plain_query(batch)
+    length = batch.items.shape[1]
+    reach = min(self.settings.restarts, length - 1)
+    # Every suffix, packed into one row of R (R + 1) / 2 slots.
+    start, slot = length - reach + np.array(np.triu_indices(reach))
+    whole, suffixes, rows, restarted, unbroken = self._weigh(batch, start, slot)
+    starts_R = np.unique(start)
+    weights_BxH = jax.vmap(self._posterior, (0, 0, None, 0))(
+      restarted,
+      unbroken,
+      start == starts_R[:, None],
+      _may_restart(batch)[:, starts_R],
+    )
+    ends_R = np.flatnonzero(slot == length - 1)
+    return self._mix([
+        (_pick(whole, np.s_[-1:]), batch, weights_BxH[:, :1]),
+        (_pick(suffixes, ends_R), rows, weights_BxH[:, 1:]),
+    ])  # fmt: skip
+
+  def score(self, query: Mixture, items: slice) -> jax.Array:
+    """The log probability of being next."""
+    logits_BxHxN = self.items.scores(query.h_BxHxD, items)
+    # An excluded item's logit has no bound; no probability is above 1.
+    shares_BxHxN = jnp.exp(
+      jnp.minimum(logits_BxHxN + query.log_scale_BxH[..., None], 0)
+    )
+    if query.masked_BxHxW is not None:
+      masked = item_sets.unpack(query.masked_BxHxW)[..., : self.task.num_items]
+      shares_BxHxN = jnp.where(masked[..., items], 0, shares_BxHxN)
+    probability_BxN = shares_BxHxN.sum(1)
+    if query.repeats_BxN is not None:
+      probability_BxN += query.repeats_BxN[:, items]
+    return jnp.log(probability_BxN + _TINY)
+
+  def explain(self, batch: Batch) -> tuple[jax.Array, jax.Array]:
+    """Drift is the probability that taste restarted at an event."""
+    length = batch.items.shape[1]
+    reach = min(self.settings.restarts, length - 1)
+    slot_LxR = np.arange(length)[:, None] + np.arange(reach)
+    start_LxR = np.broadcast_to(slot_LxR[:, :1], slot_LxR.shape)
+    *_, restarted_BxLxR, unbroken_BxLxR = self._weigh(
+      batch, start_LxR, np.minimum(slot_LxR, length - 1)
+    )
+    # After each event, the R restarts up to it, and the events they cover.
+    starts_LxR = slot_LxR - (reach - 1)
+    covered_RxR = np.tri(reach, dtype=bool)[::-1]
+    weights_BxLxH = jax.vmap(
+      jax.vmap(self._posterior, (0, 0, None, 0)), (0, 0, None, 0)
+    )(
+      restarted_BxLxR[:, starts_LxR],
+      unbroken_BxLxR[:, starts_LxR],
+      covered_RxR,
+      _may_restart(batch)[:, starts_LxR] & (starts_LxR >= 0),
+    )
+    return jax.vmap(change_point.drift_and_relevance, (0, None))(
+      weights_BxLxH, starts_LxR
+    )
+
+  @nn.nowrap
+  def calibrate(
+    self, weights: Weights, validate: Callable[[Weights], np.ndarray]
+  ) -> tuple[Weights, dict[str, float]]:
+    """Takes the largest hazard within a paired standard error of the best."""
+    if self.settings.hazard is not None:
+      return weights, {}
+
+    def with_hazard(hazard: float) -> Weights:
+      return weights | {"state": {"hazard": np.float32(hazard)}}
+
+    scores = {hazard: validate(with_hazard(hazard)) for hazard in _HAZARDS}
+    best = max(scores.values(), key=np.mean)
+    hazard = max(
+      hazard
+      for hazard, score in scores.items()
+      if (best - score).mean() <= (best - score).std() / len(best) ** 0.5
+    )
+    return with_hazard(hazard), {"hazard": hazard}
+
+  def _encode(self, batch: Batch) -> tuple[jax.Array, Repeats | None]:
+    h_BxLxD = self.backbone(self.items(batch.items), batch)
+    if self.task.filter_seen:
+      return h_BxLxD, None
+    return h_BxLxD, self.repeat_head(h_BxLxD, batch)
+
+  def _seen(self, batch: Batch) -> jax.Array | None:
+    if not self._excludes:
+      return None
+    words = item_sets.num_words(self.task.num_items)
+    earlier_BxW = jnp.pad(
+      batch.earlier, ((0, 0), (0, words - self.earlier_words))
+    )
+    return jax.vmap(item_sets.seen_so_far)(
+      batch.items, batch.positions, earlier_BxW
+    )
+
+  def _forecast(
+    self, batch: Batch, seen_BxLxW: jax.Array | None, *, last: int
+  ) -> Forecasts:
+    h_BxTxD, repeats, seen_BxTxW = _pick(
+      (*self._encode(batch), seen_BxLxW), np.s_[-last:]
+    )
+    log_scale_BxT = -self.items.log_normalisers(h_BxTxD, seen_BxTxW)
+    if repeats is None:
+      return Forecasts(h_BxTxD, log_scale_BxT, seen_BxTxW, None)
+    return Forecasts(
+      h_BxTxD,
+      log_scale_BxT + nn.log_sigmoid(-repeats.log_odds_BxL),
+      seen_BxTxW,
+      repeats.pointer_BxLxL * nn.sigmoid(repeats.log_odds_BxL)[..., None],
+    )
+
+  def _log_likelihood(
+    self,
+    forecasts: Forecasts,
+    made_at_BxT: jax.Array,
+    items_BxT: jax.Array,
+    batch: Batch,
+  ) -> jax.Array:
+    """Scores each item under one of the forecasts that `batch` gave."""
+    h, log_scale, excluded, pointer = jax.vmap(
+      lambda row, at: jax.tree.map(lambda array: array[at], row)
+    )(forecasts, made_at_BxT)
+    new_BxT = self.items.logits(h, items_BxT) + log_scale
+    if excluded is not None:
+      # Under the seen filter, a repeat rejoins the softmax for this once.
+      again_BxT = nn.log_sigmoid(new_BxT) if pointer is None else -jnp.inf
+      new_BxT = jnp.where(
+        item_sets.contains(excluded, items_BxT), again_BxT, new_BxT
+      )
+    if pointer is None:
+      return new_BxT
+    mass_BxT = (pointer * (items_BxT[..., None] == batch.items[:, None])).sum(
+      -1
+    )
+    return jnp.logaddexp(new_BxT, jnp.log(mass_BxT + _TINY))
+
+  def _weigh(
+    self, batch: Batch, start: np.ndarray, slot: np.ndarray
+  ) -> tuple[Forecasts, Forecasts, Batch, jax.Array, jax.Array]:
+    """Encodes suffixes as histories of their own, and scores their events.
+
+    An event is forecast from the end of the basket before its own.
+
+    Args:
+      batch: One history a row.
+      start: For each slot of the suffix rows, where its suffix starts.
+      slot: Which slot of the history it copies. The last axis is one row.
+
+    Returns:
+      The forecasts from the whole history and from the suffixes, the suffix
+      rows, and [B, *slot.shape] log likelihoods with and without the restart.
+    """
+    length, width = batch.items.shape[1], slot.shape[-1]
+    shape = (len(batch.items), *slot.shape)
+
+    def as_rows(array: Any) -> Any:
+      return array[:, slot].reshape(-1, width, *array.shape[2:])
+
+    def each_row(array: np.ndarray) -> jax.Array:
+      return jnp.broadcast_to(array, shape).reshape(-1, width)
+
+    rows = Batch(
+      items=as_rows(batch.items),
+      positions=each_row(slot - start),
+      valid=as_rows(batch.valid),
+      opens=as_rows(batch.opens),
+      earlier=jnp.zeros((np.prod(shape[:-1]), 0), jnp.uint32),
+    )
+    seen_BxLxW = self._seen(batch)
+    first = max(int(slot.min()) - 1, 0)
+    whole = self._forecast(batch, seen_BxLxW, last=length - first)
+    # A restart changes taste, but what the filter forbids stays forbidden.
+    seen = as_rows(seen_BxLxW) if self.earlier_words else self._seen(rows)
+    suffixes = self._forecast(rows, seen, last=width)
+
+    slot_L = jnp.arange(length)
+    before_BxL = jax.lax.cummax(jnp.where(batch.opens, slot_L, 0), axis=1) - 1
+    unbroken_BxT = self._log_likelihood(
+      whole,
+      jnp.maximum(before_BxL[:, first:] - first, 0),
+      batch.items[:, first:],
+      batch,
+    )
+    back = as_rows(slot_L - before_BxL)
+    restarted = jnp.where(
+      back > rows.positions,
+      self.items.log_popularity(rows.items),
+      self._log_likelihood(
+        suffixes, jnp.maximum(jnp.arange(width) - back, 0), rows.items, rows
+      ),
+    )
+    unbroken = unbroken_BxT[:, slot - first]
+    return whole, suffixes, rows, restarted.reshape(shape), unbroken
+
+  def _posterior(
+    self,
+    restarted: jax.Array,
+    unbroken: jax.Array,
+    covered: Any,
+    possible_R: jax.Array,
+  ) -> jax.Array:
+    hazard = self.get_variable("state", "hazard")
+    return change_point.posterior(
+      change_point.log_odds(
+        restarted, unbroken, covered, possible_S=possible_R, hazard=hazard
+      )
+    )
+
+  def _mix(self, parts: list[tuple[Forecasts, Batch, jax.Array]]) -> Mixture:
+    """Joins forecasts, each with the rows it came from and [B, T] weights."""
+    weighted, repeats_BxN = [], None
+    if not self.task.filter_seen:
+      repeats_BxN = jnp.zeros((len(parts[0][2]), self.task.num_items))
+    for (h, log_scale, excluded, pointer), batch, weights_BxT in parts:
+      masked = None if pointer is None else excluded
+      weighted.append((h, log_scale + jnp.log(weights_BxT), masked))
+      if pointer is not None:
+        repeats_BxN = jax.vmap(lambda sums, at, mass: sums.at[at].add(mass))(
+          repeats_BxN, batch.items, (weights_BxT[..., None] * pointer).sum(1)
+        )
+    joined = jax.tree.map(lambda *arrays: jnp.concatenate(arrays, 1), *weighted)
+    return Mixture(*joined, repeats_BxN)
+
+
+def _pick(arrays: Any, slots: Any) -> Any:
+  return jax.tree.map(lambda array: array[:, slots], arrays)
+
+
+def _may_restart(batch: Batch) -> jax.Array:
+  """A restart falls between two baskets."""
+  return batch.opens & (batch.positions > 0)
+
+
+def _repeat_loss(repeats: Repeats, batch: Batch) -> tuple[jax.Array, jax.Array]:
+  """Sums the gate's and the pointer's log loss; also marks the repeats."""
+  same_BxLxL = batch.targets[..., None] == batch.items[:, None]
+  visible_BxLxL = layers.visibility(batch.positions, causal=True)
+  repeat_BxL = (same_BxLxL & visible_BxLxL).any(-1)
+  mass_BxL = (repeats.pointer_BxLxL * same_BxLxL).sum(-1)
+  log_likelihood_BxL = jnp.where(
+    repeat_BxL,
+    nn.log_sigmoid(repeats.log_odds_BxL) + jnp.log(mass_BxL + 1e-12),
+    nn.log_sigmoid(-repeats.log_odds_BxL),
+  )
+  return -(log_likelihood_BxL * batch.counted).sum(), repeat_BxL

@@ -1,0 +1,51 @@
+"""Sets of items as bits. Shapes: L events, W words, N items.
+
+Item v is bit v // W of word v % W, so that unpacking vectorises over words.
+"""
+
+import jax
+import jax.numpy as jnp
+
+BITS = 32
+
+
+def num_words(num_items: int) -> int:
+  return -(-num_items // BITS)
+
+
+def seen_so_far(
+  items_L: jax.Array, positions_L: jax.Array, earlier_W: jax.Array
+) -> jax.Array:
+  """Returns [L, W]: the items of each event's history, up to and with it.
+
+  Args:
+    items_L: One row of events.
+    positions_L: Their places in their histories.
+    earlier_W: What the row's first history met before the row began.
+  """
+  words = len(earlier_W)
+
+  def add(
+    seen_W: jax.Array, event: tuple[jax.Array, jax.Array]
+  ) -> tuple[jax.Array, jax.Array]:
+    item, restart = event
+    bit = jnp.uint32(1) << (item // words).astype(jnp.uint32)
+    new_W = jnp.where(jnp.arange(words) == item % words, bit, 0)
+    seen_W = jnp.where(restart, 0, seen_W) | new_W
+    return seen_W, seen_W
+
+  restart_L = (positions_L == 0).at[0].set(False)
+  return jax.lax.scan(add, earlier_W, (items_L, restart_L))[1]
+
+
+def contains(sets: jax.Array, items: jax.Array) -> jax.Array:
+  """Whether each of the [..., W] sets holds its one of the [...] items."""
+  words = sets.shape[-1]
+  word = jnp.take_along_axis(sets, (items % words)[..., None], -1)[..., 0]
+  return (word >> (items // words).astype(jnp.uint32)) & 1 == 1
+
+
+def unpack(sets: jax.Array) -> jax.Array:
+  """Turns [..., W] words into [..., 32 W] booleans, by item."""
+  shifts = jnp.arange(BITS, dtype=jnp.uint32)[:, None]
+  return ((sets[..., None, :] >> shifts) & 1 == 1).reshape(*sets.shape[:-1], -1)

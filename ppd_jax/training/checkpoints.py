@@ -1,0 +1,59 @@
+"""The whole train state in Orbax, so that a run resumes exactly."""
+
+import dataclasses
+from typing import Any, Self
+
+from etils import epath
+import jax
+import orbax.checkpoint as ocp
+
+from ppd_jax.models.base import Weights
+from ppd_jax.training.record import Record
+from ppd_jax.training.step import TrainState
+
+
+class Checkpoints:
+  """Keeps the latest state, the best weights and the record as one unit."""
+
+  def __init__(self, folder: epath.Path):
+    options = ocp.CheckpointManagerOptions(
+      max_to_keep=1, cleanup_tmp_directories=True
+    )
+    self._manager = ocp.CheckpointManager(folder, options=options)
+
+  def __enter__(self) -> Self:
+    return self
+
+  def __exit__(self, *_: Any) -> None:
+    self._manager.close()  # Waits for a save in progress.
+
+  def save(self, state: TrainState, best: Weights, record: Record) -> None:
+    if record.steps == self._manager.latest_step():
+      return
+    contents = ocp.args.Composite(
+      arrays=ocp.args.StandardSave({"state": state, "best": best}),
+      record=ocp.args.JsonSave(dataclasses.asdict(record)),
+    )
+    if not self._manager.save(record.steps, args=contents):
+      raise RuntimeError(
+        f"Orbax skipped the checkpoint of step {record.steps}."
+      )
+
+  def restore(
+    self, like: TrainState
+  ) -> tuple[TrainState, Weights, Record] | None:
+    """Reads the latest checkpoint onto the devices that `like` is on."""
+    step = self._manager.latest_step()
+    if step is None:
+      return None
+    shapes = jax.tree.map(
+      ocp.utils.to_shape_dtype_struct, {"state": like, "best": like.weights}
+    )
+    saved = self._manager.restore(
+      step,
+      args=ocp.args.Composite(
+        arrays=ocp.args.StandardRestore(shapes), record=ocp.args.JsonRestore()
+      ),
+    )
+    arrays = saved["arrays"]
+    return arrays["state"], arrays["best"], Record(**saved["record"])

@@ -1,0 +1,80 @@
+"""The device mesh, and how batches are laid over it."""
+
+import contextlib
+import os
+
+import jax
+import numpy as np
+
+from ppd_jax.data.batches import Batch
+
+DATA = "data"
+
+_MOST_CPU_DEVICES = 8
+# On CPU, rows go through the model a few at a time, to stay in cache.
+_CPU_SLOTS = 800
+
+
+def prepare() -> None:
+  """Sets JAX up for speed, leaving alone whatever the user has set.
+
+  Small models use CPU cores better as a device each than as one thread pool.
+  """
+  if not jax.config.jax_compilation_cache_dir:
+    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    folder = os.path.join(cache, "ppd_jax", "compiled")
+    jax.config.update("jax_compilation_cache_dir", folder)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+  forced = "device_count" in os.environ.get("XLA_FLAGS", "")
+  if jax.config.jax_num_cpu_devices < 0 and not forced:
+    # JAX refuses once it has computed anything; one device is then fine.
+    with contextlib.suppress(RuntimeError):
+      jax.config.update("jax_num_cpu_devices", min(_cores(), _MOST_CPU_DEVICES))
+
+
+def _cores() -> int:
+  if hasattr(os, "sched_getaffinity"):
+    return len(os.sched_getaffinity(0))
+  return os.cpu_count() or 1
+
+
+def data_mesh() -> jax.sharding.Mesh:
+  return jax.make_mesh(
+    (jax.device_count(),), (DATA,), axis_types=(jax.sharding.AxisType.Auto,)
+  )
+
+
+def replicated(mesh: jax.sharding.Mesh) -> jax.NamedSharding:
+  return jax.NamedSharding(mesh, jax.P())
+
+
+def shard(batch: Batch, mesh: jax.sharding.Mesh) -> Batch:
+  """Splits rows into [groups, rows], and the groups over the devices.
+
+  Any rows that this adds are empty, and change no sum.
+  """
+  rows, length = batch.items.shape
+  per_device = -(-rows // mesh.size)
+  on_cpu = jax.default_backend() == "cpu"
+  turns = -(-per_device // max(_CPU_SLOTS // length, 1)) if on_cpu else 1
+  groups, size = turns * mesh.size, -(-per_device // turns)
+
+  def grouped(array: np.ndarray) -> np.ndarray:
+    padded = np.zeros((groups * size, *array.shape[1:]), array.dtype)
+    padded[:rows] = array
+    return padded.reshape(groups, size, *array.shape[1:])
+
+  return jax.device_put(
+    jax.tree.map(grouped, batch), jax.NamedSharding(mesh, jax.P(DATA))
+  )
+
+
+def memory_bytes() -> float:
+  """The memory that each device's copy of the train state must fit in."""
+  statistics = jax.local_devices()[0].memory_stats()
+  if statistics:
+    return statistics["bytes_limit"]
+  if not hasattr(os, "sysconf"):
+    return float("inf")
+  physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+  return physical / jax.local_device_count()

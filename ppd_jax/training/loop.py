@@ -1,0 +1,158 @@
+"""The training loop: steps, early stopping and checkpoints, for any model."""
+
+import collections
+from collections.abc import Callable
+import logging
+import time
+from typing import Any
+
+from etils import epath
+import jax
+import numpy as np
+
+from ppd_jax.config import TrainSettings
+from ppd_jax.data import batches
+from ppd_jax.data.histories import Histories
+from ppd_jax.errors import UserError
+from ppd_jax.models.base import Model, Weights
+from ppd_jax.training import devices
+from ppd_jax.training import step as steps
+from ppd_jax.training.checkpoints import Checkpoints
+from ppd_jax.training.monitor import Monitor
+from ppd_jax.training.record import Record
+
+_log = logging.getLogger(__name__)
+
+# The host builds batches this many steps ahead of the devices.
+_STEPS_AHEAD = 2
+
+
+def make_batcher(
+  model: Model, histories: Histories, settings: TrainSettings
+) -> batches.Batcher:
+  shared: dict[str, Any] = {
+    "histories": histories,
+    "max_len": model.window,
+    "batch_size": settings.batch_size,
+    "seed": settings.seed,
+    "words": model.earlier_words,
+  }
+  if model.batch_kind == "packed":
+    return batches.PackedBatcher(**shared)
+  return batches.PrefixBatcher(
+    **shared, prefixes_per_user=settings.prefixes_per_user
+  )
+
+
+class Trainer:
+  """Trains from given weights, or from its folder's checkpoint if it has one."""
+
+  def __init__(
+    self,
+    model: Model,
+    weights: Weights,
+    batcher: batches.Batcher,
+    settings: TrainSettings,
+  ):
+    self._batcher, self._settings = batcher, settings
+    self._mesh = devices.data_mesh()
+    self._total_steps = settings.epochs * batcher.steps_per_epoch
+    optimiser = steps.make_optimiser(settings, self._total_steps)
+    self._step: Any = steps.make_step(
+      model,
+      optimiser,
+      self._mesh,
+      average_steps=settings.average_epochs * batcher.steps_per_epoch,
+    )
+    self._compiled: dict[tuple[int, ...], Any] = {}
+    self._unread: collections.deque[steps.Statistics] = collections.deque()
+    self.state = steps.initial_state(
+      weights, optimiser, self._mesh, averaged=settings.average_epochs > 0
+    )
+    self.best = weights
+    self.record = Record()
+
+  def run(
+    self,
+    workdir: epath.Path,
+    stage: str,
+    *,
+    validate: Callable[[Weights], float] | None,
+    checkpoint_seconds: float,
+  ) -> None:
+    """Trains to the end, leaving the result in `best` and `record`."""
+    with Checkpoints(workdir / "checkpoints" / stage) as checkpoints:
+      if saved := checkpoints.restore(self.state):
+        self.state, self.best, self.record = saved
+        _log.info("Resuming %s from step %d.", stage, self.record.steps)
+      record = self.record
+      curves = workdir / "tensorboard" / stage
+      with Monitor(stage, curves, self._total_steps, record) as monitor:
+        saved_at = time.perf_counter()
+        began = saved_at - record.seconds
+        while not self._finished:
+          self.take_step()
+          monitor.step(record)
+          if record.steps % self._batcher.steps_per_epoch == 0:
+            self._close_epoch(validate)
+            record.seconds = time.perf_counter() - began
+            monitor.epoch(record, self._batcher.targets_per_epoch)
+          due = time.perf_counter() - saved_at >= checkpoint_seconds
+          if due or self._finished:
+            self._check_weights()
+            record.seconds = time.perf_counter() - began
+            checkpoints.save(self.state, self.best, record)
+            saved_at = time.perf_counter()
+    self.best = jax.device_get(self.best)
+
+  def take_step(self) -> None:
+    """Starts the next step, without waiting for it."""
+    began = time.perf_counter()
+    batch = devices.shard(self._batcher(self.record.steps), self._mesh)
+    shape = batch.items.shape
+    if shape not in self._compiled:
+      self.wait()
+      began = time.perf_counter()
+      self._compiled[shape] = self._step.lower(self.state, batch).compile()
+      self.record.compile_seconds += time.perf_counter() - began
+      began = time.perf_counter()
+    self.state, statistics = self._compiled[shape](self.state, batch)
+    self._unread.append(statistics)
+    self.record.steps += 1
+    self.record.open_seconds += time.perf_counter() - began
+    self.wait(leave=_STEPS_AHEAD)
+
+  def wait(self, leave: int = 0) -> None:
+    """Records all but `leave` of the steps under way."""
+    began = time.perf_counter()
+    while len(self._unread) > leave:
+      statistics = jax.device_get(self._unread.popleft())
+      self._require_finite(statistics["loss"].total, "The loss")
+      self.record.add(statistics)
+    self.record.open_seconds += time.perf_counter() - began
+
+  @property
+  def _finished(self) -> bool:
+    stale = len(self.record.curves) - self.record.best_epoch
+    out_of_steps = self.record.steps >= self._total_steps
+    return out_of_steps or stale >= self._settings.patience
+
+  def _close_epoch(self, validate: Callable[[Weights], float] | None) -> None:
+    self._check_weights()
+    # A copy, as the next step reuses the state's buffers.
+    weights = jax.tree.map(np.array, self.state.usable)
+    if self.record.close_epoch(validate(weights) if validate else None):
+      self.best = weights
+
+  def _check_weights(self) -> None:
+    self.wait()
+    for array in jax.tree.leaves(self.state):
+      self._require_finite(array, "A weight")
+
+  def _require_finite(self, array: Any, what: str) -> None:
+    if not np.isfinite(np.asarray(array)).all():
+      raise UserError(
+        f"{what} became NaN or infinite by step {self.record.steps}, so "
+        "training stopped; any checkpoint holds the last good state. Train "
+        "in a new --workdir with a lower --learning_rate."
+      )

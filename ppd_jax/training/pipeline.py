@@ -1,0 +1,178 @@
+"""From a log to a finished run. Each stage is skipped once its file exists."""
+
+from collections.abc import Mapping
+import dataclasses
+import logging
+import math
+from typing import Any
+
+from etils import epath
+import numpy as np
+
+from ppd_jax import files, runs
+from ppd_jax.config import Config
+from ppd_jax.data import sources, splits
+from ppd_jax.data.profile import profile
+from ppd_jax.data.store import EventStore
+from ppd_jax.errors import UserError
+from ppd_jax.evaluation import metrics, results
+from ppd_jax.evaluation.scorers import ModelScorer
+from ppd_jax.models import item_table
+from ppd_jax.models.base import Model, Weights
+from ppd_jax.training import devices, loop, step
+from ppd_jax.training.record import Record
+
+_log = logging.getLogger(__name__)
+
+_TRAINING = "training.json"
+# Refitting takes this share of the epochs that won, and of the learning rate.
+_REFIT_EPOCHS = 0.15
+_REFIT_RATE = 0.3
+
+
+def train(
+  source: Any, workdir: epath.PathLike, values: Mapping[str, Any]
+) -> runs.Run:
+  """Reads, splits, trains, tests and refits, resuming any earlier attempt."""
+  values = {name: value for name, value in values.items() if value is not None}
+  config = Config.of(values)
+  devices.prepare()
+  store = sources.load_events(source, config.read)
+  split = splits.split_events(store, config.split)
+  config = _follow_data(config, values, store, split)
+  model = runs.build_model(config, store.num_items)
+  folder = files.absolute(workdir)
+  start = _starting_weights(config, model, split, folder)
+  with runs.claim(folder, config, store):
+    if not (folder / runs.WEIGHTS).exists():
+      _learn(config, model, start, split, folder)
+    if not (folder / runs.METRICS).exists():
+      weights = runs.read_weights(folder / runs.WEIGHTS)
+      training = files.read_json(folder / _TRAINING)
+      ranker = runs.ranker_for(model, weights)
+      scorer = ModelScorer(model, weights)
+      _log.info("Evaluating.")
+      found = results.results(config, store, split, ranker, scorer)
+      if config.run.refit and not (folder / runs.REFITTED).exists():
+        _refit(config, model, weights, split, training["best_epoch"], folder)
+      files.write_json(folder / runs.METRICS, found | {"train": training})
+  return runs.Run.open(folder)
+
+
+def _follow_data(
+  config: Config,
+  values: Mapping[str, Any],
+  store: EventStore,
+  split: splits.Split,
+) -> Config:
+  data = profile(split.train, store.num_items)
+  if not data.events:
+    raise UserError(
+      "No event is left for training. Raise --validation_from, or use "
+      "another --protocol."
+    )
+  chosen = {k: v for k, v in config.chosen_for(data).items() if k not in values}
+  _log.info(
+    "%s; %.1f%% of training events are repeats.",
+    ", ".join(f"{count:,} {name}" for name, count in store.counts.items()),
+    100 * data.repeat_rate,
+  )
+  if chosen:
+    flags = (f"--{name}={str(value).lower()}" for name, value in chosen.items())
+    _log.info("Chosen for this log: %s", " ".join(flags))
+  return Config.of({**chosen, **values})
+
+
+def _starting_weights(
+  config: Config, model: Model, split: splits.Split, folder: epath.Path
+) -> Weights:
+  """Runs before the workdir is claimed, so that a refusal leaves it unused."""
+  counts = split.train.item_counts(model.task.num_items)
+  if model.batch_kind is None or (folder / runs.WEIGHTS).exists():
+    return {"counts": item_table.count_variables(counts)}
+  batch = loop.make_batcher(model, split.train, config.train)(0)
+  return step.initial_weights(model, batch, counts, config.train.seed)
+
+
+def _learn(
+  config: Config,
+  model: Model,
+  weights: Weights,
+  split: splits.Split,
+  folder: epath.Path,
+) -> None:
+  ranker = runs.ranker_for(model, weights)
+  judges = split.validation and split.validation.sample(
+    config.train.validation_users
+  )
+
+  def per_user(weights: Weights, plain: bool = False) -> np.ndarray:
+    assert judges is not None
+    scorer = ModelScorer(model, weights, plain)
+    return metrics.evaluate(ranker, scorer, judges).per_user[metrics.MAIN]
+
+  def validate(weights: Weights) -> float:
+    return float(per_user(weights, plain=True).mean())
+
+  record, targets = Record(), 0
+  if model.batch_kind is not None:
+    batcher = loop.make_batcher(model, split.train, config.train)
+    trainer = loop.Trainer(model, weights, batcher, config.train)
+    trainer.run(
+      folder,
+      "train",
+      validate=validate if judges else None,
+      checkpoint_seconds=config.run.checkpoint_seconds,
+    )
+    weights, record = trainer.best, trainer.record
+    targets = batcher.targets_per_epoch
+  calibrated: dict[str, float] = {}
+  if judges:
+    weights, calibrated = model.calibrate(weights, per_user)
+  for name, value in calibrated.items():
+    _log.info("Chosen on validation: --%s=%g", name, value)
+  files.write_json(
+    folder / _TRAINING,
+    {
+      "steps": record.steps,
+      "seconds": record.seconds,
+      "compile_seconds": record.compile_seconds,
+      "epoch_seconds": record.epoch_seconds,
+      "targets_per_epoch": targets,
+      "best_epoch": record.best_epoch,
+      "calibrated": calibrated,
+      "curves": record.curves,
+    },
+  )
+  runs.write_weights(folder / runs.WEIGHTS, weights)
+
+
+def _refit(
+  config: Config,
+  model: Model,
+  weights: Weights,
+  split: splits.Split,
+  best_epoch: int,
+  folder: epath.Path,
+) -> None:
+  """Fine-tunes on every event, the held-out ones included."""
+  counts = split.whole.item_counts(model.task.num_items)
+  weights = weights | {"counts": item_table.count_variables(counts)}
+  if model.batch_kind is not None:
+    settings = dataclasses.replace(
+      config.train,
+      epochs=math.ceil(_REFIT_EPOCHS * best_epoch),
+      learning_rate=_REFIT_RATE * config.train.learning_rate,
+      schedule="cosine",
+      average_epochs=0.0,
+    )
+    batcher = loop.make_batcher(model, split.whole, settings)
+    trainer = loop.Trainer(model, weights, batcher, settings)
+    trainer.run(
+      folder,
+      "refit",
+      validate=None,
+      checkpoint_seconds=config.run.checkpoint_seconds,
+    )
+    weights = trainer.best
+  runs.write_weights(folder / runs.REFITTED, weights)
