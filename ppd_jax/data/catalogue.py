@@ -2,12 +2,16 @@
 
 import collections
 import re
+from typing import TYPE_CHECKING
 
 from etils import epath
 
-from ppd_jax.data import names, opening, tables, text
-from ppd_jax.data.database import Database, scratch_database
+from ppd_jax.data import names, text
 from ppd_jax.errors import UserError
+
+if TYPE_CHECKING:
+  from ppd_jax.data.database import Database
+  from ppd_jax.data.tables import Table
 
 
 def read_titles(
@@ -20,8 +24,10 @@ def read_titles(
       and the second the title.
     encoding: For text that is not UTF-8.
   """
+  from ppd_jax.data import database, opening  # These import DuckDB.
+
   counts: collections.Counter[tuple[str, str]] = collections.Counter()
-  with scratch_database() as db:
+  with database.scratch_database() as db:
     for file in opening.list_files(path):
       table = opening.open_table(db, file, encoding)
       try:
@@ -42,7 +48,7 @@ def read_titles(
 
 
 def _count_titles(
-  db: Database, table: tables.Table | None
+  db: "Database", table: "Table | None"
 ) -> dict[tuple[str, str], int]:
   if table is None or len(table.names) < 2:
     return {}
@@ -62,8 +68,8 @@ def _count_titles(
   table.check_exact(item[0])
   with table.scan() as rows:
     found = db.run(f"""
-      SELECT {tables.cell(item[0])} AS id, {tables.cell(title[0])}, count(*)
+      SELECT {table.cell(item[0])} AS id, {table.cell(title[0])}, count(*)
       FROM ({rows}) WHERE id IS NOT NULL GROUP BY ALL""")
   # As in a log, whole numbers that were saved as floats lose their `.0`.
-  floated = all(re.fullmatch(r"-?\d+\.0", row[0]) for row in found)
+  floated = all(re.fullmatch(r"-?\d+[.,]0", row[0]) for row in found)
   return {(i[:-2] if floated else i, name): n for i, name, n in found if name}

@@ -11,8 +11,6 @@ from ppd_jax.errors import UserError
 
 _TAOBAO = ("user", "item", "category", "behavior", "timestamp")
 _CLOCK = re.compile(r"\d\d?:\d\d.*")
-# Unix time since 1973 in any unit, or a date as yyyymmdd.
-_STAMP = re.compile(r"[1-9]\d{8,18}(\.\d+)?|(19|20)\d\d[01]\d[0-3]\d")
 _STARS = re.compile(r"[0-5]([.,]\d+)?")
 
 
@@ -152,12 +150,14 @@ def _named_time(table: Table, taken: set[int]) -> tuple[int, ...]:
     return (found[0],)
   # It may as well be a birthday or an order number, so it is not taken unasked.
   unusual = _holding(table, names.DATE.fullmatch, taken)
-  unusual += _holding(table, _STAMP.fullmatch, taken)
+  unusual += _holding(table, names.STAMP.fullmatch, taken)
   unusual += [
     i
     for i, name in enumerate(table.names)
     if i not in taken
-    and re.search("^(time|date)|(stamp|date)$", names.key(name))
+    and re.search(
+      "^(time|date|day$|when$|epoch)|(stamp|date)$", names.key(name)
+    )
   ]
   if unusual:
     name = table.names[unusual[0]]
@@ -184,8 +184,10 @@ def _by_position(
   if time is None:
     ids = given if len(given) == 2 else given | {0, 1}
     found = _holding(table, names.DATE.fullmatch, given) if width > 2 else []
-    found = found or _holding(table, _STAMP.fullmatch, ids)
+    found = found or _holding(table, names.STAMP.fullmatch, ids)
     only_stars = len(_holding(table, _STARS.fullmatch, ids)) == width - len(ids)
+    if width > 2 and _holding(table, names.STAMP.fullmatch, given):
+      only_stars = False  # The time may come first.
     if len(found) > 1 or not (found or only_stars):
       raise unsure
     if found and _is_bare_date(table, found[0]):

@@ -53,7 +53,7 @@ def judge(
     [
       f"{value} AS {identifier(word)}"
       for value in (
-        *_as_number(db, rows, column),
+        *_as_value(db, rows, column),
         *["make_timestamp_ns(ns)"] * (word in times),
         column,
       )
@@ -78,14 +78,18 @@ def judge(
   raise _refusal(condition, causes[0], header)
 
 
-def _as_number(db: Database, rows: str, column: str) -> list[str]:
+def _as_value(db: Database, rows: str, column: str) -> list[str]:
+  """SQL for the column as a number or a truth value, if all of it is one."""
   # 007 is a code, and the comma of 1,000 may not be a decimal one.
   whole = r"[-+]?(0|[1-9]\d{0,36})"
   real = rf"({whole}?\.\d+|{whole}(,\d\d?)?)([eE][-+]?\d+)?"
-  is_whole, is_real, is_short = db.row(f"""
+  is_whole, is_real, is_short, is_flag = db.row(f"""
     SELECT bool_and(regexp_full_match(v, '{whole}')),
-      bool_and(regexp_full_match(v, '{real}')), max(length(v)) < 19
+      bool_and(regexp_full_match(v, '{real}')), max(length(v)) < 19,
+      bool_and(lower(v) IN ('true', 'false'))
     FROM (SELECT DISTINCT {column} AS v FROM {rows})""")
+  if is_flag:
+    return [f"{column}::BOOLEAN"]
   if is_whole is not False:
     return [f"{column}::{'BIGINT' if is_short else 'HUGEINT'}"]
   return [f"replace({column}, ',', '.')::DOUBLE"] * is_real

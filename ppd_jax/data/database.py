@@ -33,15 +33,16 @@ def scratch_database() -> Iterator[Database]:
     config: dict[str, Any] = {
       "temp_directory": os.path.join(scratch, "spill"),
       "memory_limit": "3GB",
-      "threads": min(os.cpu_count() or 1, 8),  # Each needs its own buffers.
       "autoinstall_known_extensions": False,
       "python_enable_replacements": False,
     }
     try:
       with duckdb.connect(config=config) as connection:
-        connection.execute("SET TimeZone = 'UTC'").fetchall()
-        connection.execute("SET enable_progress_bar = false").fetchall()
-        yield Database(connection, pathlib.Path(scratch))
+        db = Database(connection, pathlib.Path(scratch))
+        (cores,) = db.row("SELECT current_setting('threads')")
+        db.run(f"SET threads = {min(cores, 8)}")  # Each needs its own buffers.
+        db.run("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+        yield db
     except duckdb.OutOfMemoryException as error:
       raise UserError(
         f"Out of room while reading: {reason(error)} Point TMPDIR at a disk "
@@ -60,5 +61,5 @@ def identifier(name: str) -> str:
 def reason(error: Exception) -> str:
   """The first line of an error, without DuckDB's name for its kind."""
   return (
-    str(error).partition("\n")[0].split(" Error: ", 1)[-1].rstrip(".") + "."
+    str(error).partition("\n")[0].split(" Error: ", 1)[-1].rstrip(".!") + "."
   )

@@ -15,7 +15,7 @@ def restored(
   db: Database, rows: str, column: str, role: str, place: Callable[[int], str]
 ) -> str:
   """SQL for the ids in `column` of `rows`, as they were before any export."""
-  decimal = rf"regexp_full_match({column}, '-?\d+\.0')"
+  decimal = rf"regexp_full_match({column}, '-?\d+[.,]0')"
   rounded = rf"regexp_full_match({column}, '\d([.,]\d+)?[eE]\+\d+')"
   db.run(f"""
     CREATE OR REPLACE TABLE seen AS
@@ -44,7 +44,7 @@ def restored(
       GROUP BY part HAVING bool_or({decimal}))""")
   if floated:
     _log.info("The %s ids were whole numbers, and lose their '.0'.", role)
-    return f"if(suffix({column}, '.0') AND {decimal}, {column}[:-3], {column})"
+    return f"if({decimal}, {column}[:-3], {column})"
   if floated is not None:
     _log.warning("Only some %s ids end in '.0', so they keep it.", role)
   return column

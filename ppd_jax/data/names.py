@@ -35,6 +35,8 @@ DATE = re.compile(
   r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-. ]+\d.*",
   re.IGNORECASE,
 )
+# Unix time since 1973 in any unit, or a date as yyyymmdd.
+STAMP = re.compile(r"[1-9]\d{8,18}(\.\d+)?|(19|20)\d\d[01]\d[0-3]\d")
 NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
 
 
@@ -59,22 +61,25 @@ def find_header(
   """The first row that names the most roles or `asked` columns, if any."""
   asked = {key(name) for name in asked if not name.isdecimal()}
 
-  def score(row: Sequence[str]) -> int:
-    known = sum(bool(candidates(row, role)) for role in _USUAL)
-    known += len(asked.intersection(map(key, row)))
-    # One usual word may be a value, or a label above the table.
-    lone = known == 1 and (any(map(_is_value, row)) or _filled(row) < widest)
-    return 0 if lone else known
+  def score(index: int) -> int:
+    row, below = rows[index], rows[index + 1] if index + 1 < len(rows) else ()
+    words = [cell for cell in row if cell not in below]  # Only values recur.
+    known = sum(bool(candidates(words, role)) for role in _USUAL)
+    known += len(asked.intersection(map(key, words)))
+    # A usual word may also be a value, or a label above the table.
+    if any(map(_is_value, row)) and (known == 1 or index):
+      return 0
+    return known if _filled(row) >= widest else 0
 
   widest = min(2, max(map(_filled, rows)))
-  scores = [score(row) for row in rows[:30]]
+  scores = [score(index) for index in range(min(len(rows), 30))]
   return scores.index(max(scores)) if max(scores) else None
 
 
 def starts_with_header(rows: Sequence[Sequence[str]]) -> bool | None:
   """Whether a first row with no usual name is a header. None: cannot tell."""
   first, *rest = rows
-  if any(map(_is_value, first)):
+  if any(map(_is_value, first)) or (rest and _filled(rest[0]) > len(first)):
     return False
   for column in zip(*rest, strict=False):
     if any(column) and all(_is_value(cell) for cell in column if cell):

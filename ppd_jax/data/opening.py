@@ -74,7 +74,7 @@ def open_table(
     )
   with text.open_text(path, encoding) as file:
     head = file.read(_HEAD_CHARACTERS)
-  if "\0" in head:
+  if "\0" in head[:64]:  # As in UTF-16, or in what is not text at all.
     raise text.EncodingError(str(path), encoding)
   if not head.strip():
     return None
@@ -84,9 +84,7 @@ def open_table(
     if layout != "auto":
       raise UserError(f"{path} is JSON, so leave out --format={layout}.")
     return tables.JsonFile(db, path, encoding, head)
-  table = delimited.DelimitedFile(
-    db, path, encoding, head, asked=asked, headerless=layout != "auto"
-  )
+  table = delimited.DelimitedFile(db, path, encoding, head, layout, asked)
   return table if table.names else None
 
 

@@ -5,16 +5,19 @@ from typing import Literal
 
 from ppd_jax.settings import Settings, setting
 
+_FORMAT_HELP = (
+  "The layout, where the file cannot tell. sequences: a user and then their "
+  "items on each line. taobao: UserBehavior.csv. headerless: the first row is "
+  "an event. unquoted: a quote is a character like any other."
+)
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ReadSettings(Settings):
   """How to read a log. The defaults keep every row with a user and an item."""
 
-  format: Literal["auto", "sequences", "taobao", "headerless"] = setting(
-    "auto",
-    "The layout, where the file cannot tell. sequences: a user and then their "
-    "items on each line. taobao: UserBehavior.csv. headerless: the first row "
-    "is an event.",
+  format: Literal["auto", "sequences", "taobao", "headerless", "unquoted"] = (
+    setting("auto", _FORMAT_HELP)
   )
   user_column: str | None = setting(
     None, "The column of user ids, by name or by position from 0."

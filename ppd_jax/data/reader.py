@@ -172,14 +172,14 @@ def _ingest(db: Database, parts: list[_Part], words: list[str]) -> None:
     table, at = part.table, part.columns
     for column in (at.user, at.item, *at.time):
       table.check_exact(column)
-    time = " || ' ' || ".join(map(tables.cell, at.time)) or "NULL"
+    time = " || ' ' || ".join(map(table.cell, at.time)) or "NULL"
     delay = "0"
     if at.offset is not None:
-      delay = f"try({tables.cell(at.offset)}::BIGINT * 1000000)"
+      delay = f"try({table.cell(at.offset)}::BIGINT * 1000000)"
     extra = ""
     for n, word in enumerate(words):
       found = at.by_name.get(names.key(word))
-      extra += f", {'NULL' if found is None else tables.cell(found)} AS w{n}"
+      extra += f", {'NULL' if found is None else table.cell(found)} AS w{n}"
     # Files joined end to end repeat their header.
     user, item = (literal(table.names[i]) for i in (at.user, at.item))
     header = f"u = {user} AND i = {item}" if table.has_header else "false"
@@ -189,7 +189,7 @@ def _ingest(db: Database, parts: list[_Part], words: list[str]) -> None:
           WHEN u IS NULL THEN 'missing_user' WHEN i IS NULL THEN 'missing_item'
           WHEN {header} THEN 'repeated_header' END, *
         FROM (
-          SELECT {tables.cell(at.user)} AS u, {tables.cell(at.item)} AS i,
+          SELECT {table.cell(at.user)} AS u, {table.cell(at.item)} AS i,
             {time} AS t, {delay} AS delay{extra}
           FROM ({rows}))""")
     part.start, start = start, start + count

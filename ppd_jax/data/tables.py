@@ -49,14 +49,14 @@ class Table(abc.ABC):
   def check_exact(self, column: int) -> None:  # noqa: B027
     """Raises if the column's type cannot hold ids or times faithfully."""
 
-
-def cell(column: int) -> str:
-  """SQL for a scanned cell without stray spaces, NULL if nothing is left."""
-  name = f"c{column}"
-  # Trimming is slow, so spare the cells that begin and end in plain ASCII.
-  return f"""CASE WHEN ascii({name}) BETWEEN 33 AND 126
-    AND ascii(right({name}, 1)) BETWEEN 33 AND 126 THEN {name}
-    ELSE nullif(trim({name}, ' \t\r\n\xa0\ufeff\u200b'), '') END"""
+  @staticmethod
+  def cell(column: int) -> str:
+    """SQL for a scanned cell without stray spaces, NULL if nothing is left."""
+    name = f"c{column}"
+    # Trimming is slow, so spare the cells that begin and end in plain ASCII.
+    return f"""CASE WHEN ascii({name}) BETWEEN 33 AND 126
+      AND ascii(right({name}, 1)) BETWEEN 33 AND 126 THEN {name}
+      ELSE nullif(trim({name}, ' \t\r\n\xa0\ufeff\u200b'), '') END"""
 
 
 @contextlib.contextmanager
@@ -69,6 +69,13 @@ def _reading(label: str) -> Iterator[None]:
     raise UserError(
       f"Could not read {label}: {reason(error)} Check it, or export it again."
     ) from None
+
+
+def _nested(table: Table, column: int) -> UserError:
+  return UserError(
+    f"Column {table.names[column]!r} of {table.label} holds lists or records. "
+    "Give each event a row of its own, with plain values."
+  )
 
 
 class _Typed(Table):
@@ -94,10 +101,7 @@ class _Typed(Table):
   def check_exact(self, column: int) -> None:
     name, kind = self.names[column], self._types[column]
     if kind.endswith("]") or kind.startswith(("STRUCT", "MAP")):
-      raise UserError(
-        f"Column {name!r} of {self.label} holds lists or records. Give each "
-        "event a row of its own, with plain values."
-      )
+      raise _nested(self, column)
     if bits := {"FLOAT": 24, "DOUBLE": 53}.get(kind):
       size = f"abs(nullif({identifier(name)}, 'nan'))"
       large = f"FROM {self._relation} WHERE {size} >= {2**bits} LIMIT 1"
@@ -167,10 +171,11 @@ class JsonFile(Table):
       raise self._malformed() or UserError(
         f"{path} holds no JSON objects. Write one event as one object."
       )
+    self._records = records[:SAMPLE_ROWS]
     self.names = list(dict.fromkeys(itertools.chain(*records)))
     self.sample = [
       [str(record.get(name) or "") for name in self.names]
-      for record in records[:SAMPLE_ROWS]
+      for record in self._records
     ]
 
   @contextlib.contextmanager
@@ -197,6 +202,11 @@ class JsonFile(Table):
       number, _ = next(itertools.islice(self._lines(), row, None))
       return f"{self.label}, line {number}"
     return f"{self.label}, object {row + 1}"
+
+  def check_exact(self, column: int) -> None:
+    values = (record.get(self.names[column]) for record in self._records)
+    if any(isinstance(value, list | dict) for value in values):
+      raise _nested(self, column)
 
   def _lines(self) -> Iterator[tuple[int, str]]:
     with text.open_text(self._path, self._encoding) as file:

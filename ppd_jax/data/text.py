@@ -68,17 +68,21 @@ def open_text(
 
 @contextlib.contextmanager
 def plain_copy(
-  path: epath.Path, encoding: str | None, scratch: pathlib.Path
+  path: epath.Path, encoding: str | None, scratch: pathlib.Path, skip: int = 0
 ) -> Iterator[str]:
   """Yields the path of a copy that DuckDB can read, and in parallel.
 
-  DuckDB knows few encodings, and stops at a change of line ends.
+  DuckDB knows few encodings, and stops at a change of line ends. The first
+  `skip` lines are left blank, so that the others keep their numbers.
   """
   copy = scratch / "plain"
   with (
     open_text(path, encoding, "strict") as source,
     copy.open("w", encoding="utf-8", newline="\n") as target,
   ):
+    for _ in range(skip):
+      source.readline()
+      target.write("\n")
     shutil.copyfileobj(source, target, 1 << 20)
   yield str(copy)
   copy.unlink()

@@ -94,6 +94,15 @@ def _from_numbers(db: Database, rows: str) -> str:
       for length, pattern in _COMPACT.items()
     )
     return f"CASE length({digits}) {cases} END"
+  if total and low >= 1e6 and high < 32e6:
+    year_last = r"[0-3]?\d[0-3]\d(19|20)\d\d"
+    (example,) = db.row(f"""SELECT min(t) FROM {rows}
+      HAVING bool_and(regexp_full_match(t, '{year_last}'))""") or (None,)
+    if example:
+      raise UserError(
+        f"Times such as {example} could be dates or seconds. Pass "
+        "--time_format as '%d%m%Y', '%m%d%Y' or s."
+      )
   if total and low >= 25569 and high < 60000:  # 1970 to 2064.
     _log.warning(
       "Times such as %g are read as a spreadsheet's count of days. Pass "
@@ -116,6 +125,8 @@ def _from_text(db: Database, rows: str, order: str | None) -> str:
   """Reads plain ISO 8601 by a cast, and other spellings piece by piece."""
   iso = f"regexp_full_match(t, '{_ISO}')"
   spaced = "replace(replace(lower(t), '\u202f', ' '), '\xa0', ' ')"
+  spaced = rf"""regexp_replace({spaced},
+    '^(\d{{8}}t\d\d)(\d\d)(\d\d)', '\1:\2:\3')"""
   db.run(f"""
     CREATE TABLE spelled AS
     SELECT t, unnest(regexp_extract({spaced}, '{_SPELLED}', {_PARTS.split()}))
