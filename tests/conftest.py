@@ -1,0 +1,40 @@
+"""Two CPU devices, a private compilation cache, and tiny trained runs."""
+
+import functools
+import os
+import pathlib
+
+import pytest
+
+# Set before JAX loads, and inherited by the commands that tests start.
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")
+os.environ.setdefault(
+  "JAX_COMPILATION_CACHE_DIR",
+  str(pathlib.Path(__file__).parent.parent / ".pytest_cache" / "compiled"),
+)
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+
+
+@pytest.fixture(scope="session")
+def workdirs(tmp_path_factory):
+  return tmp_path_factory.mktemp("runs")
+
+
+@pytest.fixture(scope="session")
+def trained(workdirs):
+  """Gives a variant's run on the planted log, kept in `workdirs / variant`."""
+  import ppd_jax
+  from tests import logs
+
+  @functools.cache
+  def train(variant):
+    return ppd_jax.fit(logs.planted(), workdirs / variant, **logs.tiny(variant))
+
+  return train
+
+
+@pytest.fixture(scope="session")
+def real_data():
+  if "PPD_JAX_DATA" not in os.environ:
+    pytest.skip("PPD_JAX_DATA does not name a folder of real logs.")
+  return pathlib.Path(os.environ["PPD_JAX_DATA"])
