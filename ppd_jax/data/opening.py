@@ -78,12 +78,13 @@ def open_table(
     raise text.EncodingError(str(path), encoding)
   if not head.strip():
     return None
-  if layout == "sequences":
-    return tables.SequenceFile(db, path, encoding)
-  if re.match(r'\s*(\[\s*)?\{\s*"', head):
+  is_json = re.match(r'\s*(\[\s*)?\{\s*"', head)
+  if is_json or ".jsonl" in path.name:
     if layout != "auto":
       raise UserError(f"{path} is JSON, so leave out --format={layout}.")
     return tables.JsonFile(db, path, encoding, head)
+  if layout == "sequences":
+    return tables.SequenceFile(db, path, encoding)
   table = delimited.DelimitedFile(db, path, encoding, head, layout, asked)
   return table if table.names else None
 

@@ -27,8 +27,12 @@ _SPELLED = (
   r"\s*(?:([-+])(\d\d?):?(\d\d)?(?: utc| \(.*\))?)?(\s+\d{4})?)?$"
 )
 _PARTS = "date hour minute second fraction half sign zone_hour zone_minute year"
-# A decimal comma counts only where it cannot be a thousands separator.
-_DIGITS = r"if(contains(t, ','), regexp_replace(t, '^(\d{4,}),', '\1.'), t)"
+# A number without its local spelling. 1,234 and 1.234 stay as they are.
+_DIGITS = r"""CASE WHEN regexp_full_match(t, '\d+') THEN t
+  WHEN regexp_full_match(t, '\d{1,3}((,\d{3}){2,}|(\.\d{3}){2,})')
+    OR regexp_full_match(t, '\d{1,3}(\p{Zs}\d{3})+')
+    THEN regexp_replace(t, '\D', '', 'g')
+  ELSE regexp_replace(t, '^(\d{4,}),', '\1.') END"""
 
 
 def timed_rows(db: Database, rows: str, time_format: str | None) -> str:
@@ -67,7 +71,7 @@ def _by_unit(unit: str) -> str:
   # 1.6E+09 is what a spreadsheet leaves of a time, and is not accepted.
   return rf"""CASE
     WHEN regexp_full_match(t, '-?\d+') THEN try(t::BIGINT * {_UNITS[unit]})
-    WHEN regexp_full_match({_DIGITS}, '-?\d+\.\d+|\d\.\d{{9,}}[eE]\+\d+')
+    WHEN regexp_full_match({_DIGITS}, '-?\d+(\.\d+)?|\d\.\d{{9,}}[eE]\+\d+')
       THEN try(({_DIGITS}::DECIMAL(28, 9) * {_UNITS[unit]})::BIGINT) END"""
 
 

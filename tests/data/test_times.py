@@ -53,6 +53,9 @@ def test_dates_in_words_and_figures(tmp_path):
   [
     ("1616681109", MOMENT),
     ("1616681109.0", MOMENT),
+    ("1,616,681,109", MOMENT),
+    ("1.616.681.109", MOMENT),
+    ("1\xa0616\xa0681\xa0109", MOMENT),
     ("1616681109.000000001", MOMENT + 1),
     ("1616681109,25", MOMENT + 250_000_000),
     ("1.616681109e+09", MOMENT),
