@@ -28,7 +28,7 @@ _SPELLED = (
 )
 _PARTS = "date hour minute second fraction half sign zone_hour zone_minute year"
 # A number without its local spelling. 1,234 and 1.234 stay as they are.
-_DIGITS = r"""CASE WHEN regexp_full_match(t, '\d+') THEN t
+_DIGITS = r"""CASE WHEN try_cast(t AS DOUBLE) IS NOT NULL THEN t
   WHEN regexp_full_match(t, '\d{1,3}((,\d{3}){2,}|(\.\d{3}){2,})')
     OR regexp_full_match(t, '\d{1,3}(\p{Zs}\d{3})+')
     THEN regexp_replace(t, '\D', '', 'g')
