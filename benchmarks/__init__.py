@@ -1,0 +1,1 @@
+"""Timings against rival implementations. The library never imports these."""

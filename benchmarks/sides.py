@@ -1,0 +1,295 @@
+"""The sides of the speed comparison. Each lives in a process of its own.
+
+A side imports its library only when it is built, so that neither one's threads
+or memory count against the other.
+"""
+
+import abc
+from collections.abc import Callable, Sequence
+import dataclasses
+import resource
+import sys
+import time
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from benchmarks.logs import Log
+from ppd_jax.config import Config
+from ppd_jax.data.batches import Batch, Batcher
+from ppd_jax.data.profile import profile
+
+
+class Round(NamedTuple):
+  seconds: float
+  loss: float
+  cuts_per_history: float
+
+
+class Work(NamedTuple):
+  """What one round does."""
+
+  steps: int
+  targets: int
+  flops: float
+
+
+class Start(NamedTuple):
+  """All that another side needs to repeat a run."""
+
+  weights: dict[str, Any]
+  warm_up: list[Batch]
+  timed: list[Batch]
+  learning_rate: float
+
+
+class Side(abc.ABC):
+  """Warms up when it is built, and then repeats one list of batches."""
+
+  @abc.abstractmethod
+  def round(self) -> Round: ...
+
+  @abc.abstractmethod
+  def compile_seconds(self) -> float: ...
+
+  @abc.abstractmethod
+  def peak_bytes(self) -> int:
+    """On an accelerator, its memory; otherwise the process's."""
+
+  @abc.abstractmethod
+  def describe(self) -> str:
+    """The library, its version and its devices."""
+
+  @abc.abstractmethod
+  def matmul_flops(self) -> float:
+    """FLOP/s on a large float32 product. Ask for `peak_bytes` first."""
+
+
+def _peak_resident_bytes() -> int:
+  peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+  return peak if sys.platform == "darwin" else peak * 1024
+
+
+def _matmul_size(on_cpu: bool) -> int:
+  return 2048 if on_cpu else 8192
+
+
+def _matmul_flops(multiply: Callable[[], object], size: int) -> float:
+  seconds = []
+  for _ in range(6):
+    began = time.perf_counter()
+    multiply()
+    seconds.append(time.perf_counter() - began)
+  return 2 * size**3 / float(np.median(seconds[1:]))
+
+
+def _typical_steps(batcher: Batcher, count: int) -> list[int]:
+  """Picks steps whose row lengths are mixed as a whole epoch's are."""
+  steps = np.arange(min(batcher.steps_per_epoch, 1000))
+  lengths = [batcher(int(step)).items.shape[1] for step in steps]
+  middles = (2 * np.arange(count) + 1) * len(steps) // (2 * count)
+  return sorted(np.argsort(lengths, kind="stable")[middles].tolist())
+
+
+def _useful_flops(batch: Batch, settings: Any, num_items: int) -> float:
+  """Counts a step's matrix products, leaving out padding and the PCA."""
+  dim = settings.dim
+  past = (batch.positions + 1.0) * batch.valid
+  # Looking both ways, n events make n^2 = sum(2 t - 1) pairs.
+  pairs = past if settings.context == "causal" else 2 * past - batch.valid
+  cls_pairs = past[:, -batch.counted.shape[1] :] * batch.counted
+  scored = settings.sample_size or num_items
+  scored += settings.negatives if settings.encoder_weight else 0
+  products = dim * (
+    batch.valid.sum() * (5.0 * dim + settings.clusters)
+    + 2 * (pairs.sum() + cls_pairs.sum())
+    + batch.counted.sum() * (5.0 * dim + scored)
+  )
+  # Two operations a product, and twice as many backwards as forwards.
+  return 6 * float(products)
+
+
+@dataclasses.dataclass
+class _Replay:
+  """A batcher that builds the batches of `first`, and then `loop` forever."""
+
+  batcher: Batcher
+  first: int
+  loop: Sequence[int]
+
+  def __getattr__(self, name: str) -> Any:
+    return getattr(self.batcher, name)
+
+  def __call__(self, step: int) -> Batch:
+    if step >= self.first:
+      step = self.loop[(step - self.first) % len(self.loop)]
+    return self.batcher(step)
+
+
+class Ours(Side):
+  """ppd_jax's own trainer, building its batches as it goes."""
+
+  def __init__(
+    self, log: Log, values: dict[str, Any], warm_up: int, steps: int
+  ):
+    from ppd_jax import runs
+    from ppd_jax.training import devices, loop, step
+
+    devices.prepare()
+    values = {"model": "ppd_plus", **values}
+    chosen = Config.of(values).chosen_for(profile(log.train, log.num_items))
+    config = Config.of(chosen | values)
+    model = runs.build_model(config, log.num_items)
+    batcher = loop.make_batcher(model, log.train, config.train)
+    timed = _typical_steps(batcher, steps)
+    counts = log.train.item_counts(log.num_items)
+    weights = step.initial_weights(model, batcher(0), counts, config.train.seed)
+    self._start = Start(
+      weights,
+      [batcher(number) for number in range(warm_up)],
+      [batcher(number) for number in timed],
+      config.train.learning_rate,
+    )
+    self._work = Work(
+      steps,
+      sum(int(batch.counted.sum()) for batch in self._start.timed),
+      sum(
+        _useful_flops(batch, config.model, log.num_items)
+        for batch in self._start.timed
+      ),
+    )
+    self._trainer = loop.Trainer(
+      model, weights, _Replay(batcher, warm_up, timed), config.train
+    )
+    self._run(warm_up + steps)
+
+  def _run(self, steps: int) -> Round:
+    import jax
+
+    trainer = self._trainer
+    trainer.record.open_sums.clear()
+    began = time.perf_counter()
+    for _ in range(steps):
+      trainer.take_step()
+    trainer.wait()
+    jax.block_until_ready(trainer.state)
+    seconds = time.perf_counter() - began
+    means = trainer.record.means()
+    return Round(seconds, means["loss"], means["cuts_per_history"])
+
+  def start(self) -> Start:
+    return self._start
+
+  def work(self) -> Work:
+    return self._work
+
+  def round(self) -> Round:
+    return self._run(self._work.steps)
+
+  def compile_seconds(self) -> float:
+    return self._trainer.record.compile_seconds
+
+  def peak_bytes(self) -> int:
+    import jax
+
+    statistics = jax.local_devices()[0].memory_stats() or {}
+    return statistics.get("peak_bytes_in_use") or _peak_resident_bytes()
+
+  def describe(self) -> str:
+    import jax
+
+    kind = jax.devices()[0].device_kind
+    return f"JAX {jax.__version__} on {jax.device_count()} x {kind}"
+
+  def matmul_flops(self) -> float:
+    import jax
+
+    size = _matmul_size(jax.default_backend() == "cpu")
+    x = jax.device_put(np.random.default_rng(0).random((size, size), "float32"))
+    return _matmul_flops(lambda: (x @ x).block_until_ready(), size)
+
+
+class Reference(Side):
+  """The torch model. Its batches are built and moved before the clock runs."""
+
+  def __init__(self, start: Start, compiled: bool):
+    import torch
+
+    from benchmarks import torch_reference
+
+    torch.manual_seed(0)
+    self._on_cpu = not torch.cuda.is_available()
+    self._device = "cpu" if self._on_cpu else "cuda"
+    if self._on_cpu:
+      # XLA does so too, and denormals would slow torch alone.
+      torch.set_flush_denormal(True)
+    else:
+      torch.set_float32_matmul_precision("high")  # TF32, as is JAX's default.
+    self._model = torch_reference.from_weights(start.weights).to(self._device)
+    self._optimiser = torch_reference.make_optimiser(
+      self._model, start.learning_rate
+    )
+    warm_up, self._timed = (
+      [torch_reference.tensors(batch, self._device) for batch in batches]
+      for batches in (start.warm_up, start.timed)
+    )
+    self._compile_seconds = 0.0
+    if compiled:
+      self._compile(warm_up + self._timed)
+    self._run(warm_up + self._timed)
+
+  def _compile(self, batches: Sequence[tuple[Any, ...]]) -> None:
+    self._model.compile_dense_parts()
+    began = time.perf_counter()
+    for batch in {batch[0].shape: batch for batch in batches}.values():
+      self._model(*batch).loss.backward()
+    self._wait()
+    self._compile_seconds = time.perf_counter() - began
+
+  def _wait(self) -> None:
+    import torch
+
+    if not self._on_cpu:
+      torch.cuda.synchronize()
+
+  def _run(self, batches: Sequence[tuple[Any, ...]]) -> Round:
+    from benchmarks import torch_reference
+
+    loss = cuts = histories = 0
+    began = time.perf_counter()
+    for batch in batches:
+      outputs = torch_reference.train_step(self._model, self._optimiser, *batch)
+      rows = outputs.kept_BxL[:, -1].sum()
+      loss += outputs.loss.detach() * rows
+      cuts += outputs.cuts_BxL.sum()
+      histories += rows
+    self._wait()
+    seconds = time.perf_counter() - began
+    return Round(seconds, float(loss / histories), float(cuts / histories))
+
+  def round(self) -> Round:
+    return self._run(self._timed)
+
+  def compile_seconds(self) -> float:
+    return self._compile_seconds
+
+  def peak_bytes(self) -> int:
+    import torch
+
+    if self._on_cpu:
+      return _peak_resident_bytes()
+    return torch.cuda.max_memory_allocated()
+
+  def describe(self) -> str:
+    import torch
+
+    if self._on_cpu:
+      return f"torch {torch.__version__} on {torch.get_num_threads()} x cpu"
+    return f"torch {torch.__version__} on 1 x {torch.cuda.get_device_name()}"
+
+  def matmul_flops(self) -> float:
+    import torch
+
+    size = _matmul_size(self._on_cpu)
+    x = torch.rand(size, size, device=self._device)
+    return _matmul_flops(lambda: (x @ x, self._wait()), size)
