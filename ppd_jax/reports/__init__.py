@@ -1,0 +1,1 @@
+"""A run's HTML page, and users' timelines of drift."""
