@@ -197,6 +197,7 @@ def test_terminal_timeline_agrees_with_explain_and_recommend(trained):
 
   text = printed(recommender, "ann", histories=histories)
 
+  assert "(probability)" in text
   events = re.findall(r"(\d+) +(i\d+)\D+(\S+) +(\S+) *(< change)? *\n", text)
   assert events[: logs.MAX_LEN] == [
     (
@@ -248,13 +249,14 @@ def test_groups_keep_equal_values_together():
   assert [group.baseline.mean for group in groups] == [0.5, 0, 0.75]
 
 
-def test_divergences_are_marked_by_their_spread_not_their_size():
+def test_divergences_are_marked_by_their_spread_unless_they_are_noise():
   legend = legends.legend_for(Config.of({"model": "ppd_plus"}))
   # Without the first: mean 2, standard deviation 2.
   drift = np.array([0.0, 1, 1, 5, 1])
 
-  for scale in (1, 1e-6):
+  for scale in (1, 1e-3):
     assert np.flatnonzero(legend.changes(drift * scale)).tolist() == [3]
+  assert not legend.changes(drift * 1e-7).any()
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,9 @@ import numpy as np
 
 from ppd_jax.config import Config
 
+# Collapsed clusters leave divergences this small: float32 rounding, not drift.
+_NOISE = 1e-5
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Legend:
@@ -25,16 +28,17 @@ class Legend:
     later = drift[1:]  # The first event has none before it to differ from.
     if len(later) < 2:
       return np.zeros(len(drift), bool)
-    return drift > later.mean() + later.std(ddof=1)
+    return drift > max(later.mean() + later.std(ddof=1), _NOISE)
 
   def ceiling(self, drift: np.ndarray) -> float:
     """The drift that a full bar stands for."""
-    return 1.0 if self.is_probability else float(drift.max()) or 1.0
+    return 1.0 if self.is_probability else max(float(drift.max()), _NOISE)
 
 
 _RELATIVE = (
   "A change is marked where drift is over one standard deviation above its "
-  "mean for this user, and the bars are scaled to this user."
+  "mean for this user and is more than rounding error. The bars are scaled to "
+  "this user."
 )
 
 

@@ -14,7 +14,7 @@ from ppd_jax.reports.text import printable
 from ppd_jax.serving import audience
 from ppd_jax.serving.recommender import Recommender
 
-_BAR_WIDTH = 12
+_BAR_WIDTH = 13  # Also holds the heading "(probability)".
 
 
 def in_terminal(
@@ -59,7 +59,6 @@ def _events(story: stories.Story) -> Table:
       ProgressBar(
         story.ceiling,
         event.drift,
-        style="conceal",
         complete_style=colour,
         finished_style=colour,
       ),
