@@ -184,9 +184,9 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     ("dim", 128, 2, "Width of item vectors"),
     ("max_len", 200, 2, "The most events in a row"),
     ("prefixes", 128, 1, "Rows a step under the paper's settings"),
-    ("warm_up", 20, 0, "Steps before one untimed round"),
-    ("steps", 16, 1, "Steps a round"),
-    ("rounds", 5, 3, "Timed rounds"),
+    ("warm_up", 12, 0, "Steps before one untimed round"),
+    ("steps", 12, 1, "Steps a round"),
+    ("rounds", 3, 3, "Timed rounds"),
   ):
     parser.add_argument(
       f"--{name}",

@@ -228,7 +228,7 @@ class PPDPlus(nn.Module):
     tokens = self._numbered(tokens, seen)
     logits_BxN = self.output(self.second(tokens[:, -1:], tokens, seen)[:, 0])
     losses_B = functional.cross_entropy(logits_BxN, targets_B, reduction="none")
-    return logits_BxN, (losses_B * kept_BxL[:, -1]).sum()
+    return logits_BxN.detach(), (losses_B * kept_BxL[:, -1]).sum()
 
 
 def make_optimiser(model: PPDPlus, rate: float) -> torch.optim.Optimizer:
