@@ -130,3 +130,21 @@ def test_moved_centroids_agree(ours, theirs):
 
   close(moved, theirs.model.centroids)
   assert np.abs(moved - WEIGHTS["state"]["centroids"]).max() > 0.1
+
+
+def test_the_reference_selects_as_numpy_does_in_its_widest_buckets():
+  rng = np.random.default_rng(1)
+  h = rng.standard_normal((30, 200, 12), np.float32)
+  cuts = rng.random((30, 200)) < np.linspace(0.003, 0.05, 30)[:, None]
+  cuts[:, 0] = False
+
+  kept = torch_reference.select(
+    *map(torch.tensor, (h, cuts, np.ones_like(cuts)))
+  )
+
+  for row in range(len(h)):
+    drift = numpy_ppd_plus.Drift(
+      np.float64(h[row]), None, None, np.flatnonzero(cuts[row]), np.inf
+    )
+    expected = numpy_ppd_plus.select(drift, SETTINGS)
+    assert np.flatnonzero(kept[row]).tolist() == expected.kept
