@@ -6,11 +6,12 @@ import tempfile
 from typing import Any
 import weakref
 
-from ppd_jax import runs
+from ppd_jax import runs, terminal
 from ppd_jax.serving.recommender import Recommender
 from ppd_jax.training import devices
 
 
+@terminal.showing_logs()
 def fit(
   events: Any, workdir: str | os.PathLike[str] | None = None, **settings: Any
 ) -> Recommender:

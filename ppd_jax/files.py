@@ -26,6 +26,7 @@ def absolute(path: epath.PathLike) -> epath.Path:
 @contextlib.contextmanager
 def replacing(path: epath.Path) -> Iterator[IO[bytes]]:
   """Opens a file that takes `path`'s place only once it is complete."""
+  path.parent.mkdir(parents=True, exist_ok=True)
   partial = path.with_name(f".{path.name}.partial")
   try:
     with partial.open("wb") as file:

@@ -38,3 +38,19 @@ def real_data():
   if "PPD_JAX_DATA" not in os.environ:
     pytest.skip("PPD_JAX_DATA does not name a folder of real logs.")
   return pathlib.Path(os.environ["PPD_JAX_DATA"])
+
+
+@pytest.fixture
+def cli(capsys):
+  """Runs the command line, checks its status, and gives `.out` and `.err`."""
+  from ppd_jax import main
+  from tests import logs
+
+  def call(*arguments, status=0, **flags):
+    capsys.readouterr()
+    returned = main.main([*arguments, *logs.as_flags(flags)])
+    printed = capsys.readouterr()
+    assert returned == status, printed.err
+    return printed
+
+  return call

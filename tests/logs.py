@@ -62,3 +62,7 @@ def planted_histories(users=301):
 
 def planted():
   return store_of(planted_histories(), num_items=ITEMS)
+
+
+def as_flags(values):
+  return [f"--{name}={value}" for name, value in values.items()]

@@ -104,6 +104,7 @@ class Batcher(abc.ABC):
   batch_size: int
   seed: int
   words: int = 0
+  lookahead: float = 0.0
 
   def __post_init__(self) -> None:
     if not self._offsets[-1]:
@@ -139,6 +140,15 @@ class Batcher(abc.ABC):
     counted_BxT = batch.valid[:, -events_BxT.shape[1] :]
     rng = np.random.default_rng([self.seed, 1, step])
     following = np.searchsorted(self._bounds, events_BxT[counted_BxT], "right")
+    if self.lookahead:
+      users = (
+        np.searchsorted(self.histories.starts, events_BxT[counted_BxT], "right")
+        - 1
+      )
+      last = np.searchsorted(self._bounds, self.histories.ends[users]) - 1
+      following += (rng.geometric(1 - self.lookahead, len(last)) - 1) % (
+        last - following + 1
+      )
     chosen = rng.integers(self._bounds[following], self._bounds[following + 1])
     targets_BxT = np.zeros(events_BxT.shape, np.int32)
     targets_BxT[counted_BxT] = self.histories.items[chosen]

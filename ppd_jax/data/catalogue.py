@@ -70,6 +70,13 @@ def _count_titles(
     found = db.run(f"""
       SELECT {table.cell(item[0])} AS id, {table.cell(title[0])}, count(*)
       FROM ({rows}) WHERE id IS NOT NULL GROUP BY ALL""")
-  # As in a log, whole numbers that were saved as floats lose their `.0`.
-  floated = all(re.fullmatch(r"-?\d+[.,]0", row[0]) for row in found)
-  return {(i[:-2] if floated else i, name): n for i, name, n in found if name}
+  ids = whole_numbers([row[0] for row in found])
+  return {
+    (i, name): n for i, (_, name, n) in zip(ids, found, strict=True) if name
+  }
+
+
+def whole_numbers(ids: list[str]) -> list[str]:
+  """As in a log, ids that were all saved as floats lose their `.0`."""
+  floated = all(re.fullmatch(r"-?\d+[.,]0", each) for each in ids)
+  return [each[:-2] for each in ids] if floated else ids

@@ -52,7 +52,14 @@ class Backbone(nn.Module):
       x += layers.Dropout(s.dropout)(y, seeds_B)
       feed_forward = layers.FeedForward(s.ffn_ratio * s.dim, s.dropout, nn.silu)
       x += feed_forward(layers.LayerNorm()(x), seeds_B)
-    return layers.LayerNorm()(x)
+    x = layers.LayerNorm()(x)
+    if s.scale:
+      x = (
+        s.scale
+        * x
+        * jax.lax.rsqrt(jnp.square(x).sum(-1, keepdims=True) + 1e-12)
+      )
+    return x
 
 
 class Repeats(NamedTuple):

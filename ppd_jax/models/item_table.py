@@ -47,6 +47,7 @@ class ItemTable(nn.Module):
   dim: int
   tied: bool = True
   biased: bool = True
+  unit: bool = False
 
   def setup(self) -> None:
     shape = (self.num_items, self.dim)
@@ -54,6 +55,10 @@ class ItemTable(nn.Module):
     self.outputs = (
       self.inputs if self.tied else self.param("outputs", layers.SMALL, shape)
     )
+    if self.unit:
+      self.outputs = self.outputs * jax.lax.rsqrt(
+        jnp.square(self.outputs).sum(-1, keepdims=True) + 1e-12
+      )
     self.bias = (
       self.param("bias", nn.initializers.zeros, shape[:1])
       if self.biased
@@ -81,7 +86,7 @@ class ItemTable(nn.Module):
       h: The outputs.
       batch: Their targets.
       negatives: How many items to sample, or None for the full softmax.
-      excluded: [B, T, W] item sets to leave out of the full softmax.
+      excluded: [B, T, W] item sets to leave out of the softmax.
     """
     arrays = (_flat(h), self.outputs, self.bias, batch.targets.ravel())
     counted = batch.counted.ravel()
@@ -95,6 +100,7 @@ class ItemTable(nn.Module):
       counted_T=counted,
       sampled_S=sampled_S,
       probability_S=probability_S,
+      excluded_TxW=_flat(excluded),
     )
 
   def scores(self, h: jax.Array, items: slice) -> jax.Array:

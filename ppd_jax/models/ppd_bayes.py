@@ -64,10 +64,12 @@ class PPDBayes(Model):
 
   @property
   def _excludes(self) -> bool:
-    return self.settings.loss == "softmax" and self.settings.exclude_seen
+    return self.settings.exclude_seen
 
   def setup(self) -> None:
-    self.items = ItemTable(self.task.num_items, self.settings.dim)
+    self.items = ItemTable(
+      self.task.num_items, self.settings.dim, unit=self.settings.scale > 0
+    )
     self.backbone = Backbone(self.settings)
     self.repeat_head = RepeatHead(self.settings)
 

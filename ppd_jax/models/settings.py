@@ -135,6 +135,7 @@ class PPDBayesSettings(MultiHeadSettings):
   exclude_seen: bool = setting(
     True, "Leave a history's own items out of its full softmax."
   )
+  scale: float = setting(0.0, "x")
   restarts: int = setting(
     12,
     "How many events back a change of taste is looked for.",

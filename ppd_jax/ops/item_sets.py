@@ -45,7 +45,25 @@ def contains(sets: jax.Array, items: jax.Array) -> jax.Array:
   return (word >> (items // words).astype(jnp.uint32)) & 1 == 1
 
 
+def contains_each(sets_LxW: jax.Array, items_S: jax.Array) -> jax.Array:
+  """Returns [L, S]: whether each set holds each item."""
+  words = sets_LxW.shape[-1]
+  masks_S = jnp.uint32(1) << (items_S // words).astype(jnp.uint32)
+  return sets_LxW[:, items_S % words] & masks_S != 0
+
+
 def unpack(sets: jax.Array) -> jax.Array:
   """Turns [..., W] words into [..., 32 W] booleans, by item."""
-  shifts = jnp.arange(BITS, dtype=jnp.uint32)[:, None]
-  return ((sets[..., None, :] >> shifts) & 1 == 1).reshape(*sets.shape[:-1], -1)
+  return _bits(sets).reshape(*sets.shape[:-1], -1)
+
+
+def without(values: jax.Array, sets: jax.Array) -> jax.Array:
+  """Zeroes each set's items in [..., 32 W] values."""
+  kept = jnp.where(_bits(sets), 0, values.reshape(*sets.shape[:-1], BITS, -1))
+  # Fused with the reshape, the loop would divide by W at every element.
+  return jax.lax.optimization_barrier(kept).reshape(values.shape)
+
+
+def _bits(sets: jax.Array) -> jax.Array:
+  masks = jnp.uint32(1) << jnp.arange(BITS, dtype=jnp.uint32)
+  return sets[..., None, :] & masks[:, None] != 0

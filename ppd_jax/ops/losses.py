@@ -1,6 +1,7 @@
 """Softmax losses that never hold every position's logits at once.
 
-Shapes: T positions, D features, N items, S sampled items, W words of bits.
+Shapes: T positions, D features, F = D + 1, N items, S sampled items, W words of
+an item set.
 """
 
 import jax
@@ -16,7 +17,7 @@ def _in_chunks(
   """Splits the first axis evenly, so that a chunk's logits stay in cache."""
   positions = len(jax.tree.leaves(arrays)[0])
   on_cpu = jax.default_backend() == "cpu"
-  most = max(2**20 // num_items, 128) if on_cpu else max(2**27 // num_items, 8)
+  most = max(2**20 // num_items, 200) if on_cpu else max(2**27 // num_items, 8)
   chunks = -(-positions // most)
   size = -(-positions // chunks)
 
@@ -27,30 +28,35 @@ def _in_chunks(
   return jax.tree.map(split, arrays)
 
 
-def _whole_words(
-  table_NxD: jax.Array, bias_N: jax.Array
+def _with_bias(
+  h_TxD: jax.Array, table_NxD: jax.Array, bias_N: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-  """Pads the catalogue with impossible items to the size of a bit set."""
+  """Makes the bias one more feature, which saves a pass over the logits.
+
+  Also pads the catalogue, with impossible items, to the size of an item set.
+  """
   extra = -len(bias_N) % item_sets.BITS
+  bias_N = jnp.pad(bias_N, (0, extra), constant_values=MASKED)
   return (
-    jnp.pad(table_NxD, ((0, extra), (0, 0))),
-    jnp.pad(bias_N, (0, extra), constant_values=MASKED),
+    jnp.pad(h_TxD, ((0, 0), (0, 1)), constant_values=1),
+    jnp.column_stack([jnp.pad(table_NxD, ((0, extra), (0, 0))), bias_N]),
   )
 
 
 def _exponentials(
-  h_TxD: jax.Array,
-  table_NxD: jax.Array,
-  bias_N: jax.Array,
-  excluded_TxW: jax.Array | None,
+  h_TxF: jax.Array, table_NxF: jax.Array, excluded_TxW: jax.Array | None
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
-  """Returns exp(logits - their maximum), its sums, and the log normalisers."""
-  logits_TxN = h_TxD @ table_NxD.T + bias_N
-  if excluded_TxW is not None:
-    logits_TxN = jnp.where(item_sets.unpack(excluded_TxW), MASKED, logits_TxN)
+  """Returns exp(logits - their maximum), its sums, and the log normalisers.
+
+  The maximum includes the excluded items, which saves another pass. That is
+  exact unless one of them leads every other item by some 60 nats.
+  """
+  logits_TxN = h_TxF @ table_NxF.T
   top_T = logits_TxN.max(-1)
   exp_TxN = jnp.exp(logits_TxN - top_T[:, None])
-  sum_T = exp_TxN.sum(-1)
+  if excluded_TxW is not None:
+    exp_TxN = item_sets.without(exp_TxN, excluded_TxW)
+  sum_T = jnp.maximum(exp_TxN.sum(-1), 1e-30)
   return exp_TxN, sum_T, top_T + jnp.log(sum_T)
 
 
@@ -61,10 +67,10 @@ def log_normalisers(
   excluded_TxW: jax.Array | None = None,
 ) -> jax.Array:
   """Computes log sum exp(h . item + bias) over the items not excluded."""
-  table_NxD, bias_N = _whole_words(table_NxD, bias_N)
+  h_TxF, table_NxF = _with_bias(h_TxD, table_NxD, bias_N)
   chunked = jax.lax.map(
-    lambda chunk: _exponentials(chunk[0], table_NxD, bias_N, chunk[1])[2],
-    _in_chunks((h_TxD, excluded_TxW), len(bias_N)),
+    lambda chunk: _exponentials(chunk[0], table_NxF, chunk[1])[2],
+    _in_chunks((h_TxF, excluded_TxW), len(bias_N)),
   )
   return chunked.ravel()[: len(h_TxD)]
 
@@ -76,36 +82,27 @@ def _normalisers_and_gradients(
   counted_T: jax.Array,
   excluded_TxW: jax.Array | None,
 ) -> tuple[jax.Array, tuple[jax.Array, ...]]:
-  num_items = len(bias_N)
-  table_NxD, bias_N = _whole_words(table_NxD, bias_N)
+  h_TxF, table_NxF = _with_bias(h_TxD, table_NxD, bias_N)
+  padded_NxD = table_NxF[:, :-1]
 
-  def visit(
-    sums: tuple[jax.Array, ...], chunk: tuple
-  ) -> tuple[tuple[jax.Array, ...], jax.Array]:
+  def visit(gradient_FxN: jax.Array, chunk: tuple) -> tuple[jax.Array, tuple]:
     h, counted, excluded = chunk
-    exp, exp_sum, normaliser = _exponentials(h, table_NxD, bias_N, excluded)
+    exp, exp_sum, normaliser = _exponentials(h, table_NxF, excluded)
     # Scale the narrow side of each product, not the [T, N] probabilities.
-    scale = counted / exp_sum
-    total, table_gradient_DxN, bias_gradient_N = sums
-    sums = (
-      total + jnp.where(counted, normaliser, 0).sum(),
-      table_gradient_DxN + (h * scale[:, None]).T @ exp,
-      bias_gradient_N + scale @ exp,
-    )
-    return sums, (exp @ table_NxD) * scale[:, None]
+    scale = (counted / exp_sum)[:, None]
+    total = jnp.where(counted, normaliser, 0).sum()
+    return gradient_FxN + (h * scale).T @ exp, (total, exp @ padded_NxD * scale)
 
-  zeros = (
-    jnp.zeros((), h_TxD.dtype),
-    jnp.zeros_like(table_NxD.T),
-    jnp.zeros_like(bias_N),
+  gradient_FxN, (totals, h_gradient) = jax.lax.scan(
+    visit,
+    jnp.zeros_like(table_NxF.T),
+    _in_chunks((h_TxF, counted_T, excluded_TxW), len(bias_N)),
   )
-  (total, table_gradient_DxN, bias_gradient_N), h_gradient = jax.lax.scan(
-    visit, zeros, _in_chunks((h_TxD, counted_T, excluded_TxW), len(bias_N))
-  )
-  return total, (
+  gradient_FxN = gradient_FxN[:, : len(bias_N)]
+  return totals.sum(), (
     h_gradient.reshape(-1, h_TxD.shape[-1])[: len(h_TxD)],
-    table_gradient_DxN.T[:num_items],
-    bias_gradient_N[:num_items],
+    gradient_FxN[:-1].T,
+    gradient_FxN[-1],
   )
 
 
@@ -162,6 +159,7 @@ def sampled_softmax_loss(
   counted_T: jax.Array,
   sampled_S: jax.Array,
   probability_S: jax.Array,
+  excluded_TxW: jax.Array | None = None,
 ) -> jax.Array:
   """Estimates `softmax_loss` from a sample of items shared by all positions.
 
@@ -171,10 +169,10 @@ def sampled_softmax_loss(
   """
   true_T = (h_TxD * table_NxD[targets_T]).sum(-1) + bias_N[targets_T]
   shift_S = bias_N[sampled_S] - jnp.log(len(sampled_S) * probability_S)
-  logits_TxS = jnp.where(
-    targets_T[:, None] == sampled_S,
-    MASKED,
-    h_TxD @ table_NxD[sampled_S].T + shift_S,
-  )
+  dropped_TxS = targets_T[:, None] == sampled_S
+  if excluded_TxW is not None:
+    dropped_TxS |= item_sets.contains_each(excluded_TxW, sampled_S)
+  logits_TxS = h_TxD @ table_NxD[sampled_S].T + shift_S
+  logits_TxS = jnp.where(dropped_TxS, MASKED, logits_TxS)
   normaliser_T = jnp.logaddexp(true_T, jax.nn.logsumexp(logits_TxS, axis=-1))
   return jnp.where(counted_T, normaliser_T - true_T, 0).sum()

@@ -157,4 +157,5 @@ def _read(run: Run, source: Any, reading: Mapping[str, Any]) -> EventStore:
     if name not in ReadSettings.options():
       raise UserError(f"There is no reading setting --{name}.")
   collapse = {"collapse_repeats": run.config.read.collapse_repeats}
-  return sources.load_events(source, ReadSettings(**{**collapse, **reading}))
+  settings = ReadSettings(**{**collapse, **reading})
+  return sources.load_events(source, settings, check_order=False)

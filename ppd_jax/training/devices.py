@@ -25,8 +25,11 @@ def prepare() -> None:
     folder = os.path.join(cache, "ppd_jax", "compiled")
     jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
-  forced = "device_count" in os.environ.get("XLA_FLAGS", "")
-  if jax.config.jax_num_cpu_devices < 0 and not forced:
+  flags = os.environ.get("XLA_FLAGS", "")
+  if "vector_width" not in flags:
+    # XLA stops at 256 bits by default, even where AVX-512 is at hand.
+    os.environ["XLA_FLAGS"] = f"{flags} --xla_cpu_prefer_vector_width=512"
+  if jax.config.jax_num_cpu_devices < 0 and "device_count" not in flags:
     # JAX refuses once it has computed anything; one device is then fine.
     with contextlib.suppress(RuntimeError):
       jax.config.update("jax_num_cpu_devices", min(_cores(), _MOST_CPU_DEVICES))

@@ -35,6 +35,7 @@ def make_batcher(
     "max_len": model.window,
     "batch_size": settings.batch_size,
     "seed": settings.seed,
+    "lookahead": settings.lookahead,
     "words": model.earlier_words,
   }
   if model.batch_kind == "packed":

@@ -1,0 +1,101 @@
+"""Each command's flags. Its module, of the same name, takes them as keywords."""
+
+import dataclasses
+
+from ppd_jax import config
+from ppd_jax.data.options import ReadSettings
+from ppd_jax.models import registry
+from ppd_jax.settings import Option, Settings, setting
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Flags(Settings):
+  """The flags that are not settings of a run."""
+
+  data: str | None = setting(
+    None,
+    "A log: a file, folder or glob, `simulated` or `movielens-1m`.",
+  )
+  workdir: str | None = setting(None, "The run's folder, local or gs://.")
+  model: str = setting(registry.DEFAULT, f"{', '.join(registry.MODELS)}.")
+  items: str | None = setting(None, "A table of item ids and titles.")
+  output: str | None = setting(
+    None, "Write to this file, whose ending gives the format."
+  )
+  k: int = setting(10, "Items in each list.", at_least=1)
+  user: str | None = setting(None, "One user's id.")
+  users: str | None = setting(None, "A file of user ids, one a line.")
+  item: str | None = setting(None, "One item's id; unset, every item.")
+  allow: str | None = setting(
+    None, "A file of the only items that may be listed, one a line."
+  )
+  block: str | None = setting(
+    None, "A file of items that may not be listed, one a line."
+  )
+  splice: bool = setting(False, "Add the splice test of drift handling.")
+  test: bool | None = setting(
+    None, "Score the test split. Unset: if training did."
+  )
+
+
+@dataclasses.dataclass(frozen=True)
+class Command:
+  summary: str
+  required: tuple[str, ...]
+  optional: tuple[str, ...] = ()
+  groups: tuple[type[Settings], ...] = ()
+
+  def sections(self) -> dict[type[Settings] | None, dict[str, Option]]:
+    """Its own flags, and then each group's that are not listed already."""
+    own = _Flags.options()
+    listed = {name: own[name] for name in self.required + self.optional}
+    sections: dict[type[Settings] | None, dict[str, Option]] = {None: listed}
+    for group in self.groups:
+      sections.setdefault(group, group.options())
+    return sections
+
+  def options(self) -> dict[str, Option]:
+    return {k: v for each in self.sections().values() for k, v in each.items()}
+
+
+_MODEL_GROUPS = tuple(entry.settings for entry in registry.MODELS.values())
+
+DEFAULT = "train"
+COMMANDS = {
+  "train": Command(
+    "Train a model with early stopping, and test it beside the baselines.",
+    ("data", "workdir"),
+    ("model", "items"),
+    config.GROUPS + _MODEL_GROUPS,
+  ),
+  "stats": Command(
+    "Describe a log, as one JSON object.", ("data",), (), (ReadSettings,)
+  ),
+  "evaluate": Command(
+    "Score a saved run again. --output takes a .json file.",
+    ("workdir",),
+    ("splice", "test", "output"),
+  ),
+  "recommend": Command(
+    "List the best items for the run's users, or for the histories in --data.",
+    ("workdir",),
+    ("data", "user", "users", "k", "allow", "block", "output", "items"),
+    (ReadSettings,),
+  ),
+  "similar": Command(
+    "List each item's nearest items.",
+    ("workdir",),
+    ("item", "k", "allow", "block", "output", "items"),
+  ),
+  "explain": Command(
+    "Give each event's drift and relevance; with --user alone, as a timeline.",
+    ("workdir",),
+    ("data", "user", "users", "output", "items"),
+    (ReadSettings,),
+  ),
+  "report": Command(
+    "Write one HTML page about a run: WORKDIR/report.html, or --output.",
+    ("workdir",),
+    ("user", "users", "output", "items"),
+  ),
+}

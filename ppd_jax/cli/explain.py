@@ -1,0 +1,33 @@
+"""`explain`: writes each event's drift and relevance, or shows a timeline."""
+
+from typing import Any
+
+import ppd_jax
+from ppd_jax import terminal
+from ppd_jax.cli import inputs, outputs
+
+
+def run(
+  workdir: str,
+  data: str | None = None,
+  user: str | None = None,
+  users: str | None = None,
+  output: str | None = None,
+  items: str | None = None,
+  **reading: Any,
+) -> None:
+  outputs.check_ending(output)
+  chosen = inputs.chosen_users(user, users)
+  titles = inputs.read_titles(items)
+  recommender = ppd_jax.load(workdir)
+  if user is not None and output is None:
+    from ppd_jax.reports import timeline
+
+    terminal.stdout.print(
+      timeline.in_terminal(
+        recommender, user, titles=titles, histories=data, **reading
+      )
+    )
+  else:
+    table = recommender.stream_explanations(chosen, histories=data, **reading)
+    outputs.write_table(table, output, titles)
