@@ -75,6 +75,7 @@ class TrainSettings(Settings):
   prefixes_per_user: int = setting(
     10, "Prefixes a user an epoch, for one-target-a-row models.", at_least=1
   )
+  muon: float = setting(0.0, "x")
   lookahead: float = setting(0.0, "x")
   seed: int = setting(0, "Seeds all training.", at_least=0, below=2**32)
 

@@ -15,6 +15,10 @@ from ppd_jax.errors import UserError
 
 BatchKind = Literal["packed", "prefix"]
 
+# Rows draw sampled items in groups of this many. One draw for a whole batch
+# makes noisy gradients, and one for each row takes longer than the model.
+ROWS_SHARING_A_SAMPLE = 4
+
 # A new row length costs a compilation; it must save this many slots a pass.
 _SLOTS_WORTH_COMPILING = 200_000
 
@@ -31,8 +35,7 @@ class Batch(NamedTuple):
       began (see `ops.item_sets`). W is 0 unless the model asks for them.
     targets: [B, T] what follows each of the row's last T events. Training only.
     counted: [B, T] whether there is such a target.
-    seeds: [B] for each row's dropout. None turns dropout off.
-    shared_seeds: [B] copies of one seed, for noise that all rows share.
+    seeds: [B] for each row's dropout and sampled items. Training only.
   """
 
   items: Any
@@ -43,7 +46,6 @@ class Batch(NamedTuple):
   targets: Any = None
   counted: Any = None
   seeds: Any = None
-  shared_seeds: Any = None
 
 
 def _item_sets(histories: Histories, words: int) -> np.ndarray:
@@ -152,12 +154,9 @@ class Batcher(abc.ABC):
     chosen = rng.integers(self._bounds[following], self._bounds[following + 1])
     targets_BxT = np.zeros(events_BxT.shape, np.int32)
     targets_BxT[counted_BxT] = self.histories.items[chosen]
-    seeds = rng.integers(2**32, size=self._rows + 1, dtype=np.uint32)
+    seeds_B = rng.integers(2**32, size=self._rows, dtype=np.uint32)
     return batch._replace(
-      targets=targets_BxT,
-      counted=counted_BxT,
-      seeds=seeds[1:],
-      shared_seeds=np.full(self._rows, seeds[0]),
+      targets=targets_BxT, counted=counted_BxT, seeds=seeds_B
     )
 
   @property

@@ -1,6 +1,7 @@
 """The item vectors: lookup, the next-item loss, and scores.
 
-Shapes: N items, D features, S sampled items.
+Shapes: B rows, T targets a row, G groups of rows, N items,
+D features, S sampled items.
 """
 
 from typing import Any
@@ -10,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppd_jax.data.batches import Batch
+from ppd_jax.data.batches import ROWS_SHARING_A_SAMPLE, Batch
 from ppd_jax.models import layers
 from ppd_jax.ops import losses, noise
 
@@ -88,20 +89,28 @@ class ItemTable(nn.Module):
       negatives: How many items to sample, or None for the full softmax.
       excluded: [B, T, W] item sets to leave out of the softmax.
     """
-    arrays = (_flat(h), self.outputs, self.bias, batch.targets.ravel())
-    counted = batch.counted.ravel()
     if negatives is None:
       return losses.softmax_loss(
-        *arrays, counted_T=counted, excluded_TxW=_flat(excluded)
+        _flat(h),
+        self.outputs,
+        self.bias,
+        batch.targets.ravel(),
+        counted_T=batch.counted.ravel(),
+        excluded_TxW=_flat(excluded),
       )
-    sampled_S, probability_S = self._sample(batch.shared_seeds[:1], negatives)
-    return losses.sampled_softmax_loss(
-      *arrays,
-      counted_T=counted,
-      sampled_S=sampled_S,
-      probability_S=probability_S,
-      excluded_TxW=_flat(excluded),
-    )
+    seeds_G = batch.seeds[::ROWS_SHARING_A_SAMPLE]
+    sampled_GxS, probability_GxS = self._sample(seeds_G, negatives)
+    loss = jax.vmap(losses.sampled_softmax_loss, (0, None, None, 0))
+    return loss(
+      _grouped(h),
+      self.outputs,
+      self.bias,
+      _grouped(batch.targets),
+      counted_T=_grouped(batch.counted),
+      sampled_S=sampled_GxS,
+      probability_S=probability_GxS,
+      excluded_TxW=_grouped(excluded),
+    ).sum()
 
   def scores(self, h: jax.Array, items: slice) -> jax.Array:
     """Scores a slice of the catalogue against [..., D] outputs."""
@@ -119,12 +128,25 @@ class ItemTable(nn.Module):
       _flat(h), self.outputs, self.bias, _flat(excluded)
     ).reshape(h.shape[:-1])
 
-  def _sample(self, seed: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
+  def _sample(
+    self, seeds_G: jax.Array, count: int
+  ) -> tuple[jax.Array, jax.Array]:
     bounds = self.get_variable("counts", "ticket_bounds")
-    tickets_S = noise.random_words(seed, (count,), stream=0)[0] % bounds[-1]
-    items_S = jnp.searchsorted(bounds, tickets_S, side="right") - 1
-    return items_S, (bounds[items_S + 1] - bounds[items_S]) / bounds[-1]
+    tickets_GxS = noise.random_words(seeds_G, (count,), stream=0) % bounds[-1]
+    items_GxS = jnp.searchsorted(bounds, tickets_GxS, side="right") - 1
+    return items_GxS, (bounds[items_GxS + 1] - bounds[items_GxS]) / bounds[-1]
 
 
 def _flat(array: Any) -> Any:
   return None if array is None else array.reshape(-1, array.shape[-1])
+
+
+def _grouped(array: Any) -> Any:
+  """Joins the [B, T, ...] rows that share a sample into [G, more T, ...]."""
+  if array is None:
+    return None
+  rows, targets, *rest = array.shape
+  padding = [(0, -rows % ROWS_SHARING_A_SAMPLE)] + [(0, 0)] * (array.ndim - 1)
+  return jnp.pad(array, padding).reshape(
+    -1, ROWS_SHARING_A_SAMPLE * targets, *rest
+  )

@@ -81,7 +81,7 @@ class ClsEncoder(nn.Module):
     seeds_B: jax.Array | None,
   ) -> jax.Array:
     s = self.settings
-    _, queries, length = kept_BxTxL.shape
+    rows, queries, length = kept_BxTxL.shape
     # A running sum as a product, which is far quicker than `cumsum` on CPU.
     place_BxTxL = (kept_BxTxL @ jnp.tri(length)).astype(int)
     cls_BxTxD = jnp.broadcast_to(
@@ -100,9 +100,18 @@ class ClsEncoder(nn.Module):
     query_BxTxD = project(name="query")(cls_BxTxD)
     probe_BxTxD = project(name="key_transposed")(query_BxTxD) * s.dim**-0.5
     at_places_BxTxP = probe_BxTxD @ positions_PxD.T
-    logits_BxTxL = probe_BxTxD @ x_BxLxD.mT + jnp.take_along_axis(
-      at_places_BxTxP, place_BxTxL, -1, mode="promise_in_bounds"
-    )
+    # One flat index a value, where three would cost more than the lookup.
+    row_BxTx1 = jnp.arange(rows * queries).reshape(rows, queries, 1)
+    cell_BxTxL = row_BxTx1 * (length + 1) + place_BxTxL
+
+    def at_events(by_place_BxTxP: jax.Array) -> jax.Array:
+      return (
+        by_place_BxTxP.ravel()
+        .at[cell_BxTxL]
+        .get(mode="promise_in_bounds", wrap_negative_indices=False)
+      )
+
+    logits_BxTxL = probe_BxTxD @ x_BxLxD.mT + at_events(at_places_BxTxP)
     own_BxTx1 = (probe_BxTxD * cls_BxTxD).sum(-1, keepdims=True)
     weights_BxTxL = attention.masked_softmax(logits_BxTxL, kept_BxTxL)
     # CLS attends to itself too; this is its share of the joint softmax.
@@ -110,18 +119,12 @@ class ClsEncoder(nn.Module):
       jnp.where(kept_BxTxL, logits_BxTxL, attention.MASKED), -1, keepdims=True
     )
     self_BxTx1 = nn.sigmoid(own_BxTx1 - others_BxTx1)
-    by_place_BxTxP = jax.vmap(jax.vmap(_sum_by_place))(
-      weights_BxTxL, place_BxTxL
-    )
+    at_places = jax.linear_transpose(at_events, at_places_BxTxP)
+    (by_place_BxTxP,) = at_places(weights_BxTxL)
     mixed_BxTxD = weights_BxTxL @ x_BxLxD + by_place_BxTxP @ positions_PxD
     mixed_BxTxD += self_BxTx1 * (cls_BxTxD - mixed_BxTxD)
     attended_BxTxD = project(name="value")(mixed_BxTxD)
     return Finish(s, name="finish")(cls_BxTxD, attended_BxTxD, seeds_B)
-
-
-def _sum_by_place(weights_L: jax.Array, place_L: jax.Array) -> jax.Array:
-  zeros = jnp.zeros(len(weights_L) + 1, weights_L.dtype)
-  return zeros.at[place_L].add(weights_L, mode="promise_in_bounds")
 
 
 class PPDPlus(EncoderModel):
@@ -145,8 +148,10 @@ class PPDPlus(EncoderModel):
   def trace(self, x_BxLxD: jax.Array, batch: Batch, queries: int) -> Trace:
     """Runs everything up to the selection, for the last `queries` slots."""
     s = self.settings
-    causal = s.context == "causal"
-    visible_BxLxL = layers.visibility(batch.positions, causal=causal)
+    visible_BxLxL = layers.visibility(batch.positions, causal=True)
+    if s.context == "full":
+      # A prefix row holds one history, and all of it sees what its end sees.
+      visible_BxLxL = visible_BxLxL[:, -1:]
     h_BxLxD = self.context_encoder(
       x_BxLxD + self.positions[batch.positions], visible_BxLxL, batch.seeds
     )
@@ -234,7 +239,7 @@ class PPDPlus(EncoderModel):
     ).sum() / jnp.maximum(events, 1)
     top_BxL = jnp.exp(clustering.log_memberships_LxC.max(-1))
     past_BxT = batch.positions[:, -batch.counted.shape[1] :] + 1
-    kept_BxT = trace.kept_BxTxL.sum(-1) / past_BxT
+    kept_BxT = trace.kept_BxTxL.sum(-1, dtype=jnp.float32) / past_BxT
     histories = (valid_BxL & (batch.positions == 0)).sum()
     return {
       "centroids": Average(

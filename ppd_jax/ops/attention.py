@@ -27,23 +27,19 @@ def visibility(positions_L: jax.Array, *, causal: bool) -> jax.Array:
 
 
 @jax.custom_jvp
-def _softmax(logits: jax.Array) -> jax.Array:
-  return jax.nn.softmax(logits)
-
-
-@_softmax.defjvp
-def _softmax_jvp(
-  primals: tuple[jax.Array], tangents: tuple[jax.Array]
-) -> tuple[jax.Array, jax.Array]:
-  # In terms of the output alone: one array to keep, and fewer passes over it.
-  weights, (tangent,) = _softmax(*primals), tangents
-  mean = (weights * tangent).sum(-1, keepdims=True)
-  return weights, weights * (tangent - mean)
-
-
 def masked_softmax(logits: jax.Array, visible: jax.Array) -> jax.Array:
   """A softmax over the visible entries of the last axis; one must be."""
-  return _softmax(jnp.where(visible, logits, MASKED))
+  return jax.nn.softmax(jnp.where(visible, logits, MASKED))
+
+
+@masked_softmax.defjvp
+def _masked_softmax_jvp(
+  primals: tuple[jax.Array, ...], tangents: tuple[jax.Array, ...]
+) -> tuple[jax.Array, jax.Array]:
+  # In terms of the output alone: one array to keep, and fewer passes over it.
+  weights, tangent = masked_softmax(*primals), tangents[0]
+  mean = (weights * tangent).sum(-1, keepdims=True)
+  return weights, weights * (tangent - mean)
 
 
 @jax.jit

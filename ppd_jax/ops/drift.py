@@ -2,6 +2,7 @@
 
 Shapes: L events, C clusters. `visible_LxL` says which events an event's
 statistics may use, and is all that tells the full context from the causal.
+It may be [1, L], if that is the same for every event.
 """
 
 import jax
@@ -21,7 +22,7 @@ def mean_and_deviation(
   values: jax.Array, counted: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
   """The mean and sample SD along the last axis, 0 where undefined."""
-  count = counted.sum(-1)
+  count = counted.sum(-1, dtype=values.dtype)
   mean = jnp.where(counted, values, 0).sum(-1) / jnp.maximum(count, 1)
   squares = jnp.where(counted, jnp.square(values - mean[..., None]), 0)
   return mean, jnp.sqrt(squares.sum(-1) / jnp.maximum(count - 1, 1))
@@ -33,8 +34,8 @@ def find_cuts(
   """Marks events whose divergence exceeds the mean plus one sample SD."""
   counted_LxL = visible_LxL & (positions_L > 0)
   mean_L, deviation_L = mean_and_deviation(divergence_L, counted_LxL)
-  enough_L = (counted_LxL.sum(-1) >= 2) & (positions_L > 0)
-  return enough_L & (divergence_L > mean_L + deviation_L)
+  # A lone value equals its mean, so a cut takes at least two.
+  return (positions_L > 0) & (divergence_L > mean_L + deviation_L)
 
 
 def segment_bounds(

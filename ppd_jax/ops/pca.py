@@ -1,11 +1,11 @@
 """The top principal direction of every segment: PPD+ Eq. (37) to (39).
 
 For centred events X, the top eigenvector u of the Gram matrix X X^T gives the
-direction X^T u, and a segment's Gram matrix is a block of its row's. Segments
-are grouped by length and solved in fixed chunks, so that only a loop's trip
-count depends on the data.
+direction X^T u. Segments are grouped by length and solved in fixed chunks, so
+that only a loop's trip count depends on the data.
 
-Shapes: B rows, L events, D features, S segments in a chunk, W their width.
+Shapes: B rows, L events, E = B L, D features, S segments in a chunk,
+W their width.
 """
 
 import functools
@@ -17,10 +17,10 @@ import jax.numpy as jnp
 Sign = Literal["mean", "largest"]
 
 _matmul = functools.partial(jnp.matmul, precision="highest")
-_SQUARINGS = 8
+_SQUARINGS = 10
 # Segments in a chunk, by width. jaxlib shares larger `eigh` batches among its
 # threads, which can deadlock when each CPU core is a device.
-_CHUNKS = {8: 128, 16: 64, 32: 32, 64: 8, 128: 2}
+_CHUNKS = {8: 32, 16: 16, 32: 8, 64: 2, 128: 1}
 
 
 def unit(vectors: jax.Array) -> jax.Array:
@@ -62,64 +62,45 @@ def top_eigenvector(gram_SxWxW: jax.Array) -> jax.Array:
 
 
 def _solve_chunk(
-  gram_BxLxL: jax.Array,
-  row_S: jax.Array,
-  end_S: jax.Array,
-  size_S: jax.Array,
-  width: int,
+  moved_ExD: jax.Array, end_S: jax.Array, size_S: jax.Array, width: int
 ) -> tuple[jax.Array, jax.Array]:
-  """Returns each segment's window: its first slot, and its [W] weights."""
-  start_S = jnp.maximum(end_S + 1 - width, 0)
-  block_SxWxW = jax.vmap(
-    lambda row, start: jax.lax.dynamic_slice(
-      gram_BxLxL, (row, start, start), (1, width, width)
-    )[0]
-  )(row_S, start_S)
-  lag_SxW = (end_S - start_S)[:, None] - jnp.arange(width)
-  inside_SxW = (lag_SxW >= 0) & (lag_SxW < size_S[:, None])
-  share_SxW = inside_SxW / jnp.maximum(size_S, 1)[:, None]
-  mean_SxW = (block_SxWxW * share_SxW[:, None]).sum(-1)
-  mean_SxW -= (mean_SxW * share_SxW).sum(-1, keepdims=True) / 2
-  centred_SxWxW = jnp.where(
-    inside_SxW[:, None] & inside_SxW[..., None],
-    block_SxWxW - mean_SxW[:, None] - mean_SxW[..., None],
-    0,
-  )
-  return start_S, top_eigenvector(centred_SxWxW)
+  """Returns the segments' [S, D] directions, of any length, and their means."""
+  lag_W = jnp.arange(width)
+  inside_SxWx1 = (lag_W < size_S[:, None])[..., None]
+  # Lags past a segment's start read its first event, which is zero.
+  x_SxWxD = moved_ExD[end_S[:, None] - jnp.minimum(lag_W, size_S[:, None] - 1)]
+  mean_SxD = x_SxWxD.sum(1) / size_S[:, None]
+  x_SxWxD = jnp.where(inside_SxWx1, x_SxWxD - mean_SxD[:, None], 0)
+  if width > moved_ExD.shape[1]:
+    return top_eigenvector(_matmul(x_SxWxD.mT, x_SxWxD)), mean_SxD
+  weights_SxW = top_eigenvector(_matmul(x_SxWxD, x_SxWxD.mT))
+  return _matmul(weights_SxW[:, None], x_SxWxD)[:, 0], mean_SxD
 
 
-def _event_weights(gram_BxLxL: jax.Array, size_BxL: jax.Array) -> jax.Array:
-  """Returns [B, L, L]: each direction as a weighted sum of its row's events."""
-  rows, length = size_BxL.shape
-  sizes = size_BxL.ravel()
-  by_size = jnp.argsort(sizes)
-  placing = jax.lax.ScatterDimensionNumbers((1,), (0,), (0, 1))
+def _solve(
+  moved_ExD: jax.Array, size_E: jax.Array, longest: int
+) -> tuple[jax.Array, jax.Array]:
+  """As `_solve_chunk`, for the segment that ends at each event."""
+  by_size_E = jnp.argsort(size_E)
 
-  def solve_bucket(
-    weights: jax.Array, narrower: int, width: int, chunk: int
-  ) -> jax.Array:
-    begin, end = (sizes <= narrower).sum(), (sizes <= width).sum()
+  def solve_bucket(solved: tuple, narrower: int, width: int) -> tuple:
+    chunk = next((n for w, n in _CHUNKS.items() if w >= width), 1)
+    begin, end = (size_E <= narrower).sum(), (size_E <= width).sum()
 
-    def solve(number: jax.Array, weights: jax.Array) -> jax.Array:
+    def solve_next(number: jax.Array, solved: tuple) -> tuple:
       # A short last chunk repeats its final segment.
       place_S = jnp.minimum(begin + number * chunk + jnp.arange(chunk), end - 1)
-      slot_S = by_size[place_S]
-      start_S, weights_SxW = _solve_chunk(
-        gram_BxLxL, slot_S // length, slot_S % length, sizes[slot_S], width
-      )
-      corner_Sx2 = jnp.stack([slot_S, start_S], axis=1)
-      return jax.lax.scatter(weights, corner_Sx2, weights_SxW, placing)
+      end_S = by_size_E[place_S]
+      found = _solve_chunk(moved_ExD, end_S, size_E[end_S], width)
+      return jax.tree.map(lambda a, new: a.at[end_S].set(new), solved, found)
 
-    return jax.lax.fori_loop(0, -((begin - end) // chunk), solve, weights)
+    return jax.lax.fori_loop(0, -((begin - end) // chunk), solve_next, solved)
 
-  # With its first event at the origin, a segment of two points along its last.
-  weights = jnp.tile(jnp.eye(length, dtype=gram_BxLxL.dtype), (rows, 1))
-  narrower = 2
-  for width in [*(w for w in _CHUNKS if w < length), length]:
-    chunk = next((n for w, n in _CHUNKS.items() if w >= width), 1)
-    weights = solve_bucket(weights, narrower, width, chunk)
-    narrower = width
-  return weights.reshape(rows, length, length)
+  # The closed form for segments of one and two events.
+  solved, narrower = (moved_ExD, moved_ExD / 2), 2
+  for width in [*(w for w in _CHUNKS if w < longest), longest]:
+    solved, narrower = solve_bucket(solved, narrower, width), width
+  return solved
 
 
 @functools.partial(jax.jit, static_argnames="sign")
@@ -142,30 +123,34 @@ def segment_directions(
     h_BxLxD: The encoded events. No gradient flows back to them.
     first_BxL: The first slot of each event's segment.
     wanted_BxL: The slots to solve. The others' output has no meaning.
-    visible_BxLxL: The events that make up the history mean at each slot.
+    visible_BxLxL: The events that make up the history mean at each slot; or
+      [B, 1, L], if they are the same at all.
     sign: See above.
 
   Returns:
     [B, L, D] vectors of length 1 or 0.
   """
   h_BxLxD = jax.lax.stop_gradient(h_BxLxD)
-  slot_L = jnp.arange(h_BxLxD.shape[1])
-  size_BxL = slot_L + 1 - first_BxL
+  _, length, dim = h_BxLxD.shape
+  size_BxL = jnp.arange(length) + 1 - first_BxL
   # Moving each segment's first event to the origin avoids cancellation, and
   # makes a constant segment exactly zero.
-  moved_BxLxD = h_BxLxD - jax.vmap(lambda h, first: h[first])(
-    h_BxLxD, first_BxL
+  origin_BxLxD = jax.vmap(lambda h, first: h[first])(h_BxLxD, first_BxL)
+  direction_BxLxD, mean_BxLxD = (
+    array.reshape(h_BxLxD.shape)
+    for array in _solve(
+      (h_BxLxD - origin_BxLxD).reshape(-1, dim),
+      (size_BxL * wanted_BxL).ravel(),
+      length,
+    )
   )
-  gram_BxLxL = _matmul(moved_BxLxD, moved_BxLxD.mT)
-  weights_BxLxL = _event_weights(gram_BxLxL, size_BxL * wanted_BxL)
-  direction_BxLxD = _matmul(weights_BxLxL, moved_BxLxD)
 
-  inside_BxLxL = (slot_L >= first_BxL[..., None]) & (slot_L <= slot_L[:, None])
-  seen_BxL = visible_BxLxL.sum(-1)
-  contrast_BxLxL = jnp.where(inside_BxLxL, 1 / size_BxL[..., None], 0)
-  contrast_BxLxL -= jnp.where(visible_BxLxL, 1 / seen_BxL[..., None], 0)
+  seen_BxLxL = visible_BxLxL.astype(h_BxLxD.dtype)
+  seen_BxLx1 = seen_BxLxL.sum(-1, keepdims=True)
   offset_BxLxD = jnp.where(
-    (seen_BxL > size_BxL)[..., None], _matmul(contrast_BxLxL, h_BxLxD), 0
+    seen_BxLx1 > size_BxL[..., None],
+    origin_BxLxD + mean_BxLxD - _matmul(seen_BxLxL, h_BxLxD) / seen_BxLx1,
+    0,
   )
 
   lean_BxL = direction_BxLxD.max(-1) + direction_BxLxD.min(-1)

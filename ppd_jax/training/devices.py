@@ -6,13 +6,15 @@ import os
 import jax
 import numpy as np
 
-from ppd_jax.data.batches import Batch
+from ppd_jax.data.batches import ROWS_SHARING_A_SAMPLE, Batch
 
 DATA = "data"
 
 _MOST_CPU_DEVICES = 8
 # On CPU, rows go through the model a few at a time, to stay in cache.
 _CPU_SLOTS = 800
+# Each turn also goes over the whole item table, which takes targets to repay.
+_CPU_TARGETS = 8
 
 
 def prepare() -> None:
@@ -59,8 +61,12 @@ def shard(batch: Batch, mesh: jax.sharding.Mesh) -> Batch:
   rows, length = batch.items.shape
   per_device = -(-rows // mesh.size)
   on_cpu = jax.default_backend() == "cpu"
-  turns = -(-per_device // max(_CPU_SLOTS // length, 1)) if on_cpu else 1
-  groups, size = turns * mesh.size, -(-per_device // turns)
+  targets = batch.targets.shape[1]
+  most = max(_CPU_SLOTS // length, _CPU_TARGETS // targets, 1)
+  turns = -(-per_device // most) if on_cpu else 1
+  size = -(-per_device // turns)
+  size += -size % ROWS_SHARING_A_SAMPLE
+  groups = -(-per_device // size) * mesh.size
 
   def grouped(array: np.ndarray) -> np.ndarray:
     padded = np.zeros((groups * size, *array.shape[1:]), array.dtype)

@@ -44,7 +44,7 @@ def initial_weights(
   def draw(seed: jax.Array, counts: Any, batch: Batch) -> Weights:
     return model.apply(  # type: ignore[return-value]
       {"counts": counts},
-      batch._replace(seeds=None),
+      batch,
       method="objective",
       mutable=["params", "state"],
       # Threefry takes seconds to compile for this many arrays.
@@ -74,6 +74,29 @@ def make_optimiser(
     rate = optax.warmup_cosine_decay_schedule(
       peak / warm_up, peak, warm_up, total_steps + 1
     )
+  if settings.muon:
+
+    def label(params):
+      return jax.tree.map_with_path(
+        lambda p, a: "m" if p[-1].key == "kernel" and min(a.shape) > 8 else "a",
+        params,
+      )
+
+    adam = make_optimiser(
+      __import__("dataclasses").replace(settings, muon=0.0), total_steps
+    )
+    muon = optax.chain(
+      optax.contrib.scale_by_muon(
+        ns_steps=4,
+        weight_dimension_numbers=lambda p: jax.tree.map(
+          lambda _: optax.contrib.MuonDimensionNumbers(), p
+        ),
+      ),
+      optax.scale(settings.muon),
+      optax.add_decayed_weights(settings.weight_decay),
+      optax.scale_by_learning_rate(rate),
+    )
+    return optax.partition({"m": muon, "a": adam}, label)
   return optax.adamw(
     rate,
     b2=settings.beta2,
