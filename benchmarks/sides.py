@@ -18,6 +18,7 @@ from benchmarks.logs import Log
 from ppd_jax.config import Config
 from ppd_jax.data.batches import Batch, Batcher
 from ppd_jax.data.profile import profile
+from ppd_jax.training import allocator
 
 
 class Round(NamedTuple):
@@ -223,6 +224,7 @@ class Reference(Side):
     if self._on_cpu:
       # XLA does so too, and denormals would slow torch alone.
       torch.set_flush_denormal(True)
+      allocator.keep_freed_memory()  # As ours does.
     else:
       torch.set_float32_matmul_precision("high")  # TF32, as is JAX's default.
     self._model = torch_reference.from_weights(start.weights).to(self._device)

@@ -57,7 +57,7 @@ class TrainSettings(Settings):
 
   epochs: int = setting(20, "The most passes over the data.", at_least=1)
   batch_size: int = setting(64, "Rows a step, over all devices.", at_least=1)
-  learning_rate: float = setting(3e-3, "AdamW's peak rate.", above=0)
+  learning_rate: float = setting(3e-3, "The peak rate.", above=0)
   schedule: Literal["cosine", "constant"] = setting(
     "cosine", "Warm up and decay over --epochs, or hold the rate."
   )
@@ -75,7 +75,10 @@ class TrainSettings(Settings):
   prefixes_per_user: int = setting(
     10, "Prefixes a user an epoch, for one-target-a-row models.", at_least=1
   )
-  muon: float = setting(0.0, "x")
+  optimiser: Literal["adamw", "muon"] = setting(
+    "adamw",
+    "muon orthogonalises the dense layers' updates; AdamW does the rest.",
+  )
   lookahead: float = setting(0.0, "x")
   seed: int = setting(0, "Seeds all training.", at_least=0, below=2**32)
 

@@ -36,7 +36,9 @@ def test_the_sharded_step_follows_the_mean_gradient_of_the_whole_batch(trained):
     jax.device_get(trainer.state.optimiser[0].mu),
     gradient(run.weights["params"]),
   )
-  shards = devices.shard(batch, devices.data_mesh()).items.addressable_shards
+  shards = devices.shard(
+    batch, devices.data_mesh(), logs.ITEMS
+  ).items.addressable_shards
   assert [shard.data.size for shard in shards] == [batch.items.size // 2] * 2
 
 

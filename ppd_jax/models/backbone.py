@@ -53,13 +53,7 @@ class Backbone(nn.Module):
       feed_forward = layers.FeedForward(s.ffn_ratio * s.dim, s.dropout, nn.silu)
       x += feed_forward(layers.LayerNorm()(x), seeds_B)
     x = layers.LayerNorm()(x)
-    if s.scale:
-      x = (
-        s.scale
-        * x
-        * jax.lax.rsqrt(jnp.square(x).sum(-1, keepdims=True) + 1e-12)
-      )
-    return x
+    return s.scale * layers.unit(x) if s.scale else x
 
 
 class Repeats(NamedTuple):

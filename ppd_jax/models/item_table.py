@@ -42,6 +42,7 @@ class ItemTable(nn.Module):
   Attributes:
     tied: Whether items are scored with the vectors they are read with.
     biased: Whether each item's score has a learned offset.
+    unit: Whether the vectors that score items are scaled to length 1.
   """
 
   num_items: int
@@ -56,10 +57,6 @@ class ItemTable(nn.Module):
     self.outputs = (
       self.inputs if self.tied else self.param("outputs", layers.SMALL, shape)
     )
-    if self.unit:
-      self.outputs = self.outputs * jax.lax.rsqrt(
-        jnp.square(self.outputs).sum(-1, keepdims=True) + 1e-12
-      )
     self.bias = (
       self.param("bias", nn.initializers.zeros, shape[:1])
       if self.biased
@@ -92,19 +89,17 @@ class ItemTable(nn.Module):
     if negatives is None:
       return losses.softmax_loss(
         _flat(h),
-        self.outputs,
-        self.bias,
+        *self._scoring(slice(None)),
         batch.targets.ravel(),
         counted_T=batch.counted.ravel(),
         excluded_TxW=_flat(excluded),
       )
     seeds_G = batch.seeds[::ROWS_SHARING_A_SAMPLE]
     sampled_GxS, probability_GxS = self._sample(seeds_G, negatives)
-    loss = jax.vmap(losses.sampled_softmax_loss, (0, None, None, 0))
+    loss = jax.vmap(losses.sampled_softmax_loss, (0, None, 0))
     return loss(
       _grouped(h),
-      self.outputs,
-      self.bias,
+      self._scoring,
       _grouped(batch.targets),
       counted_T=_grouped(batch.counted),
       sampled_S=sampled_GxS,
@@ -114,19 +109,25 @@ class ItemTable(nn.Module):
 
   def scores(self, h: jax.Array, items: slice) -> jax.Array:
     """Scores a slice of the catalogue against [..., D] outputs."""
-    products = jnp.matmul(_flat(h), self.outputs[items].T, precision="highest")
-    return (products + self.bias[items]).reshape(*h.shape[:-1], -1)
+    vectors, biases = self._scoring(items)
+    products = jnp.matmul(_flat(h), vectors.T, precision="highest")
+    return (products + biases).reshape(*h.shape[:-1], -1)
 
   def logits(self, h: jax.Array, items: jax.Array) -> jax.Array:
     """Scores one item against each output."""
-    return (h * self.outputs[items]).sum(-1) + self.bias[items]
+    vectors, biases = self._scoring(items)
+    return (h * vectors).sum(-1) + biases
 
   def log_normalisers(
     self, h: jax.Array, excluded: jax.Array | None = None
   ) -> jax.Array:
     return losses.log_normalisers(
-      _flat(h), self.outputs, self.bias, _flat(excluded)
+      _flat(h), *self._scoring(slice(None)), _flat(excluded)
     ).reshape(h.shape[:-1])
+
+  def _scoring(self, items: jax.Array | slice) -> tuple[jax.Array, jax.Array]:
+    vectors = self.outputs[items]
+    return layers.unit(vectors) if self.unit else vectors, self.bias[items]
 
   def _sample(
     self, seeds_G: jax.Array, count: int

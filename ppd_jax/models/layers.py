@@ -23,6 +23,11 @@ def visibility(positions_BxL: jax.Array, *, causal: bool) -> jax.Array:
   )
 
 
+def unit(x: jax.Array) -> jax.Array:
+  """Scales the last axis to length 1, with a gradient that is always finite."""
+  return x * jax.lax.rsqrt((x * x).sum(-1, keepdims=True) + 1e-12)
+
+
 class Dense(nn.Dense):
   """`nn.Dense` as one flat product, whose gradient needs no 3-D transpose."""
 

@@ -4,6 +4,8 @@ Shapes: T positions, D features, F = D + 1, N items, S sampled items, W words of
 an item set.
 """
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 
@@ -152,8 +154,7 @@ def softmax_loss(
 
 def sampled_softmax_loss(
   h_TxD: jax.Array,
-  table_NxD: jax.Array,
-  bias_N: jax.Array,
+  look_up: Callable[[jax.Array], tuple[jax.Array, jax.Array]],
   targets_T: jax.Array,
   *,
   counted_T: jax.Array,
@@ -165,14 +166,16 @@ def sampled_softmax_loss(
 
   A sampled logit is lowered by log(S q), its expected count (logQ, Bengio and
   Senecal 2008). The target is counted exactly, so it is not lowered, and is
-  dropped from the sample.
+  dropped from the sample. `look_up` gives items' vectors and biases.
   """
-  true_T = (h_TxD * table_NxD[targets_T]).sum(-1) + bias_N[targets_T]
-  shift_S = bias_N[sampled_S] - jnp.log(len(sampled_S) * probability_S)
+  count = len(targets_T)
+  vectors, biases = look_up(jnp.concatenate([targets_T, sampled_S]))
+  true_T = (h_TxD * vectors[:count]).sum(-1) + biases[:count]
+  shift_S = biases[count:] - jnp.log(len(sampled_S) * probability_S)
   dropped_TxS = targets_T[:, None] == sampled_S
   if excluded_TxW is not None:
     dropped_TxS |= item_sets.contains_each(excluded_TxW, sampled_S)
-  logits_TxS = h_TxD @ table_NxD[sampled_S].T + shift_S
+  logits_TxS = h_TxD @ vectors[count:].T + shift_S
   logits_TxS = jnp.where(dropped_TxS, MASKED, logits_TxS)
   normaliser_T = jnp.logaddexp(true_T, jax.nn.logsumexp(logits_TxS, axis=-1))
   return jnp.where(counted_T, normaliser_T - true_T, 0).sum()

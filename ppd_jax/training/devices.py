@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from ppd_jax.data.batches import ROWS_SHARING_A_SAMPLE, Batch
+from ppd_jax.training import allocator
 
 DATA = "data"
 
@@ -15,6 +16,7 @@ _MOST_CPU_DEVICES = 8
 _CPU_SLOTS = 800
 # Each turn also goes over the whole item table, which takes targets to repay.
 _CPU_TARGETS = 8
+_CPU_ITEMS_A_SLOT = 6
 
 
 def prepare() -> None:
@@ -22,6 +24,7 @@ def prepare() -> None:
 
   Small models use CPU cores better as a device each than as one thread pool.
   """
+  allocator.keep_freed_memory()
   if not jax.config.jax_compilation_cache_dir:
     cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     folder = os.path.join(cache, "ppd_jax", "compiled")
@@ -53,7 +56,7 @@ def replicated(mesh: jax.sharding.Mesh) -> jax.NamedSharding:
   return jax.NamedSharding(mesh, jax.P())
 
 
-def shard(batch: Batch, mesh: jax.sharding.Mesh) -> Batch:
+def shard(batch: Batch, mesh: jax.sharding.Mesh, num_items: int) -> Batch:
   """Splits rows into [groups, rows], and the groups over the devices.
 
   Any rows that this adds are empty, and change no sum.
@@ -62,7 +65,8 @@ def shard(batch: Batch, mesh: jax.sharding.Mesh) -> Batch:
   per_device = -(-rows // mesh.size)
   on_cpu = jax.default_backend() == "cpu"
   targets = batch.targets.shape[1]
-  most = max(_CPU_SLOTS // length, _CPU_TARGETS // targets, 1)
+  slots = max(_CPU_SLOTS, num_items // _CPU_ITEMS_A_SLOT)
+  most = max(slots // length, _CPU_TARGETS // targets, 1)
   turns = -(-per_device // most) if on_cpu else 1
   size = -(-per_device // turns)
   size += -size % ROWS_SHARING_A_SAMPLE

@@ -2,6 +2,7 @@
 
 import collections
 from collections.abc import Callable
+import functools
 import logging
 import time
 from typing import Any
@@ -15,7 +16,7 @@ from ppd_jax.data import batches
 from ppd_jax.data.histories import Histories
 from ppd_jax.errors import UserError
 from ppd_jax.models.base import Model, Weights
-from ppd_jax.training import devices
+from ppd_jax.training import devices, updates
 from ppd_jax.training import step as steps
 from ppd_jax.training.checkpoints import Checkpoints
 from ppd_jax.training.monitor import Monitor
@@ -46,7 +47,7 @@ def make_batcher(
 
 
 class Trainer:
-  """Trains from given weights, or from its folder's checkpoint if it has one."""
+  """Trains from the given weights, or from a checkpoint if there is one."""
 
   def __init__(
     self,
@@ -56,20 +57,16 @@ class Trainer:
     settings: TrainSettings,
   ):
     self._batcher, self._settings = batcher, settings
+    self._num_items = model.task.num_items
     self._mesh = devices.data_mesh()
     self._total_steps = settings.epochs * batcher.steps_per_epoch
-    optimiser = steps.make_optimiser(settings, self._total_steps)
-    self._step: Any = steps.make_step(
-      model,
-      optimiser,
-      self._mesh,
-      average_steps=settings.average_epochs * batcher.steps_per_epoch,
+    rule = updates.UpdateRule.of(settings)
+    self._lower = functools.partial(
+      steps.train_step.lower, model=model, rule=rule, mesh=self._mesh
     )
     self._compiled: dict[tuple[int, ...], Any] = {}
     self._unread: collections.deque[steps.Statistics] = collections.deque()
-    self.state = steps.initial_state(
-      weights, optimiser, self._mesh, averaged=settings.average_epochs > 0
-    )
+    self.state = steps.initial_state(weights, rule, self._mesh)
     self.best = weights
     self.record = Record()
 
@@ -109,15 +106,20 @@ class Trainer:
   def take_step(self) -> None:
     """Starts the next step, without waiting for it."""
     began = time.perf_counter()
-    batch = devices.shard(self._batcher(self.record.steps), self._mesh)
+    batch = devices.shard(
+      self._batcher(self.record.steps), self._mesh, self._num_items
+    )
+    rates = updates.rates(
+      self._settings, self.record.steps, self._batcher.steps_per_epoch
+    )
     shape = batch.items.shape
     if shape not in self._compiled:
       self.wait()
       began = time.perf_counter()
-      self._compiled[shape] = self._step.lower(self.state, batch).compile()
+      self._compiled[shape] = self._lower(self.state, batch, rates).compile()
       self.record.compile_seconds += time.perf_counter() - began
       began = time.perf_counter()
-    self.state, statistics = self._compiled[shape](self.state, batch)
+    self.state, statistics = self._compiled[shape](self.state, batch, rates)
     self._unread.append(statistics)
     self.record.steps += 1
     self.record.open_seconds += time.perf_counter() - began

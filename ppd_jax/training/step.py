@@ -1,6 +1,5 @@
 """The train state, and one pure step of it over the data mesh."""
 
-from collections.abc import Callable
 import functools
 from typing import Any, NamedTuple
 
@@ -9,14 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from ppd_jax.config import TrainSettings
 from ppd_jax.data.batches import Batch
 from ppd_jax.errors import UserError
 from ppd_jax.models import item_table
 from ppd_jax.models.base import Average, Model, Weights
 from ppd_jax.training import devices
+from ppd_jax.training.updates import Rates, UpdateRule
 
-_WARM_UP_SHARE = 0.05
 # Weights, their mean, two Adam moments, two gradients and the best so far.
 _COPIES_OF_WEIGHTS = 7
 
@@ -24,7 +22,6 @@ Statistics = dict[str, Average]
 
 
 class TrainState(NamedTuple):
-  step: Any
   weights: Weights
   mean_params: Any  # None unless the weights are averaged.
   optimiser: Any
@@ -64,60 +61,13 @@ def initial_weights(
   return jax.device_get(draw(*arguments)) | {"counts": counts}
 
 
-def make_optimiser(
-  settings: TrainSettings, total_steps: int
-) -> optax.GradientTransformation:
-  rate: optax.ScalarOrSchedule = settings.learning_rate
-  if settings.schedule == "cosine":
-    warm_up = max(round(_WARM_UP_SHARE * total_steps), 1)
-    peak = settings.learning_rate
-    rate = optax.warmup_cosine_decay_schedule(
-      peak / warm_up, peak, warm_up, total_steps + 1
-    )
-  if settings.muon:
-
-    def label(params):
-      return jax.tree.map_with_path(
-        lambda p, a: "m" if p[-1].key == "kernel" and min(a.shape) > 8 else "a",
-        params,
-      )
-
-    adam = make_optimiser(
-      __import__("dataclasses").replace(settings, muon=0.0), total_steps
-    )
-    muon = optax.chain(
-      optax.contrib.scale_by_muon(
-        ns_steps=4,
-        weight_dimension_numbers=lambda p: jax.tree.map(
-          lambda _: optax.contrib.MuonDimensionNumbers(), p
-        ),
-      ),
-      optax.scale(settings.muon),
-      optax.add_decayed_weights(settings.weight_decay),
-      optax.scale_by_learning_rate(rate),
-    )
-    return optax.partition({"m": muon, "a": adam}, label)
-  return optax.adamw(
-    rate,
-    b2=settings.beta2,
-    weight_decay=settings.weight_decay,
-    mask=functools.partial(jax.tree.map, lambda array: array.ndim > 1),
-  )
-
-
 def initial_state(
-  weights: Weights,
-  optimiser: optax.GradientTransformation,
-  mesh: jax.sharding.Mesh,
-  *,
-  averaged: bool,
+  weights: Weights, rule: UpdateRule, mesh: jax.sharding.Mesh
 ) -> TrainState:
   def start(weights: Weights) -> TrainState:
     params = weights["params"]
-    mean_params = jax.tree.map(jnp.copy, params) if averaged else None
-    return TrainState(
-      jnp.int32(0), weights, mean_params, optimiser.init(params)
-    )
+    mean_params = jax.tree.map(jnp.copy, params) if rule.averaged else None
+    return TrainState(weights, mean_params, rule.optimiser.init(params))
 
   return jax.jit(start, out_shardings=devices.replicated(mesh))(weights)
 
@@ -147,51 +97,47 @@ def _summed_gradients(
   return jax.lax.psum(jax.lax.scan(add, zeros, groups)[0], devices.DATA)
 
 
-def make_step(
-  model: Model,
-  optimiser: optax.GradientTransformation,
-  mesh: jax.sharding.Mesh,
+@functools.partial(
+  jax.jit, static_argnames=("model", "rule", "mesh"), donate_argnames="state"
+)
+def train_step(
+  state: TrainState,
+  groups: Batch,
+  rates: Rates,
   *,
-  average_steps: float = 1.0,
-) -> Callable[[TrainState, Batch], tuple[TrainState, Statistics]]:
-  """Builds the jitted step, which takes batches from `devices.shard`.
+  model: Model,
+  rule: UpdateRule,
+  mesh: jax.sharding.Mesh,
+) -> tuple[TrainState, Statistics]:
+  """Lowers the mean loss a target of a batch from `devices.shard`.
 
-  It minimises the mean loss a target, and returns the scalar statistics.
+  Returns:
+    The next state, and the scalar statistics.
   """
-  summed_gradients = jax.shard_map(
+  gradients, statistics = jax.shard_map(
     functools.partial(_summed_gradients, model),
     mesh=mesh,
     in_specs=(jax.P(), jax.P(devices.DATA)),
     out_specs=jax.P(),
     check_vma=False,
+  )(state.weights, groups)
+  scale = 1 / jnp.maximum(statistics["loss"].count, 1)
+  params = state.weights["params"]
+  updates, optimiser = rule.optimiser.update(
+    optax.tree.scale(scale, gradients), state.optimiser, params
   )
-
-  @functools.partial(
-    jax.jit, donate_argnums=0, out_shardings=devices.replicated(mesh)
+  params = optax.apply_updates(
+    params, optax.tree.scale(rates.learning, updates)
   )
-  def step(state: TrainState, groups: Batch) -> tuple[TrainState, Statistics]:
-    gradients, statistics = summed_gradients(state.weights, groups)
-    scale = 1 / jnp.maximum(statistics["loss"].count, 1)
-    params = state.weights["params"]
-    updates, optimiser_state = optimiser.update(
-      jax.tree.map(lambda gradient: gradient * scale, gradients),
-      state.optimiser,
-      params,
-    )
-    params = optax.apply_updates(params, updates)
-    _, moved = model.apply(
-      state.weights, statistics, method="advance", mutable=["state"]
-    )
-    mean_params = state.mean_params
-    if mean_params is not None:
-      # Early on, a shorter memory keeps the random start out of the mean.
-      memory = jnp.clip(state.step / 10, 1, max(average_steps, 1))
-      mean_params = optax.incremental_update(params, mean_params, 1 / memory)
-    weights = {**state.weights, **moved, "params": params}
-    scalars = {k: v for k, v in statistics.items() if not jnp.ndim(v.total)}
-    return (
-      TrainState(state.step + 1, weights, mean_params, optimiser_state),
-      scalars,
-    )
-
-  return step
+  _, moved = model.apply(
+    state.weights, statistics, method="advance", mutable=["state"]
+  )
+  mean_params = state.mean_params and optax.incremental_update(
+    params, state.mean_params, rates.averaging
+  )
+  weights = {**state.weights, **moved, "params": params}
+  scalars = {k: v for k, v in statistics.items() if not jnp.ndim(v.total)}
+  return jax.lax.with_sharding_constraint(
+    (TrainState(weights, mean_params, optimiser), scalars),
+    devices.replicated(mesh),
+  )

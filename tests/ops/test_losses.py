@@ -42,8 +42,10 @@ def fused(arrays, targets, counted, sets):
 @jax.jit
 @jax.value_and_grad
 def sampled(arrays, targets, counted, sample, probability, sets=None):
+  h, table, bias = arrays
   return 3 * losses.sampled_softmax_loss(
-    *arrays,
+    h,
+    lambda items: (table[items], bias[items]),
     targets,
     counted_T=counted,
     sampled_S=sample,
