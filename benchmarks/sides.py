@@ -16,7 +16,8 @@ import numpy as np
 
 from benchmarks.logs import Log
 from ppd_jax.config import Config
-from ppd_jax.data.batches import Batch, Batcher
+from ppd_jax.data.batchers import Batcher
+from ppd_jax.data.batches import Batch
 from ppd_jax.data.profile import profile
 from ppd_jax.training import allocator
 
@@ -143,8 +144,9 @@ class Ours(Side):
     model = runs.build_model(config, log.num_items)
     batcher = loop.make_batcher(model, log.train, config.train)
     timed = _typical_steps(batcher, steps)
-    counts = log.train.item_counts(log.num_items)
-    weights = step.initial_weights(model, batcher(0), counts, config.train.seed)
+    weights = step.initial_weights(
+      model, batcher(0), log.train, config.train.seed
+    )
     self._start = Start(
       weights,
       [batcher(number) for number in range(warm_up)],

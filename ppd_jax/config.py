@@ -79,7 +79,12 @@ class TrainSettings(Settings):
     "adamw",
     "muon orthogonalises the dense layers' updates; AdamW does the rest.",
   )
-  lookahead: float = setting(0.0, "x")
+  lookahead: float = setting(
+    0.0,
+    "Share of targets swapped for a later event, which smooths a sparse log.",
+    at_least=0,
+    below=1,
+  )
   seed: int = setting(0, "Seeds all training.", at_least=0, below=2**32)
 
 

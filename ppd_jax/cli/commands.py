@@ -1,4 +1,4 @@
-"""Each command's flags. Its module, of the same name, takes them as keywords."""
+"""Each command's flags. The module of its name takes them as keywords."""
 
 import dataclasses
 

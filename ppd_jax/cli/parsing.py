@@ -10,7 +10,7 @@ from ppd_jax.errors import UserError
 from ppd_jax.settings import Option
 
 _HELP = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
-_PARSERS = {
+_PARSERS: dict[type, Any] = {
   bool: flags.BooleanParser(),
   int: flags.IntegerParser(),
   float: flags.FloatParser(),
@@ -42,7 +42,7 @@ def parse(arguments: list[str]) -> tuple[str | None, dict[str, Any] | None]:
 
 def _absl_values(
   arguments: list[str], options: dict[str, Option], command: str
-) -> dict[str, str]:
+) -> dict[str, Any]:
   defined = flags.FlagValues()
   for key, option in options.items():
     # Parsed as text, so that `auto` and the messages are this module's.

@@ -19,9 +19,9 @@ def run(
 ) -> None:
   outputs.check_ending(output)
   chosen = inputs.chosen_users(user, users)
-  lists = {"allow": inputs.read_ids(allow), "block": inputs.read_ids(block)}
+  allowed, blocked = inputs.read_ids(allow), inputs.read_ids(block)
   titles = inputs.read_titles(items)
   table = ppd_jax.load(workdir).stream_recommendations(
-    chosen, histories=data, **lists, **rest
+    chosen, histories=data, allow=allowed, block=blocked, **rest
   )
   outputs.write_table(table, output, titles)

@@ -32,7 +32,7 @@ class Histories:
     return cls(store.items, opens, store.offsets[:-1], store.offsets[1:])
 
   @classmethod
-  def of_lists(cls, lists: Iterable[Sequence[int]]) -> Self:
+  def of_lists(cls, lists: Iterable[Sequence[int] | np.ndarray]) -> Self:
     rows = [np.asarray(row, np.int32) for row in lists]
     offsets = np.cumsum([0, *map(len, rows)])
     items = np.concatenate([np.zeros(0, np.int32), *rows])

@@ -25,7 +25,7 @@ _SEARCHED = 12
 
 
 def join(first: Histories, second: Histories) -> Histories:
-  """Puts each of `first` in front of its row of `second`, on the same events."""
+  """Puts each of `first` in front of its row of `second`, of the same log."""
   starts = np.stack([first.starts, second.starts], 1).ravel()
   ends = np.stack([first.ends, second.ends], 1).ravel()
   part, events = first.between(starts, ends).events()

@@ -3,15 +3,16 @@
 Shapes: B rows, L slots, N items, D features.
 """
 
-from collections.abc import Callable
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from flax import linen as nn
 import jax
 import numpy as np
 
 from ppd_jax.data.batches import Batch, BatchKind
+from ppd_jax.data.histories import Histories
+from ppd_jax.models import item_table
 
 # Flax collections: "params" (trained), "state" (moved outside the gradient)
 # and "counts" (fixed by the training events).
@@ -23,6 +24,11 @@ class Average(NamedTuple):
 
   total: Any
   count: Any
+
+
+class Validator(Protocol):
+  def __call__(self, weights: Weights, *, plain: bool) -> np.ndarray:
+    """Returns validation users' NDCG@10, by `plain_query` or by `query`."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -56,6 +62,12 @@ class Model(nn.Module):
   def explains(self) -> bool:
     return type(self).explain is not Model.explain
 
+  @nn.nowrap
+  def count(self, histories: Histories) -> dict[str, Any]:
+    """Builds the "counts" collection from the events that it may learn from."""
+    counts_N = histories.item_counts(self.task.num_items)
+    return {"items": item_table.count_variables(counts_N)}
+
   def objective(self, batch: Batch) -> tuple[jax.Array, dict[str, Average]]:
     """Returns the loss summed over the targets, and any statistics.
 
@@ -84,11 +96,11 @@ class Model(nn.Module):
 
   @nn.nowrap
   def calibrate(
-    self, weights: Weights, validate: Callable[[Weights], np.ndarray]
+    self, weights: Weights, validate: Validator
   ) -> tuple[Weights, dict[str, float]]:
-    """Fits a setting after training, given each validation user's NDCG@10.
+    """Fits settings on validation, after training.
 
     Returns:
-      The weights with that setting in them, and its value by name.
+      The weights with those settings in them, and their values by name.
     """
     return weights, {}

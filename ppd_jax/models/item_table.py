@@ -20,15 +20,14 @@ _SAMPLING_POWER = 0.75
 
 
 def count_variables(counts_N: np.ndarray) -> dict[str, Any]:
-  """Builds the "counts" collection, for a table that is named `items`."""
+  """Builds the table's part of the "counts" collection."""
   smoothed_N = counts_N + 1.0
   tickets_N = np.round(smoothed_N**_SAMPLING_POWER)
-  variables = {
+  return {
     "events": counts_N.astype(np.float32),
     "log_popularity": np.log(smoothed_N / smoothed_N.sum(), dtype=np.float32),
     "ticket_bounds": np.append(0, np.cumsum(tickets_N)).astype(np.uint32),
   }
-  return {"items": variables}
 
 
 def output_vectors(params: dict[str, Any]) -> np.ndarray:
@@ -86,6 +85,7 @@ class ItemTable(nn.Module):
       negatives: How many items to sample, or None for the full softmax.
       excluded: [B, T, W] item sets to leave out of the softmax.
     """
+    h, excluded = batch.at_sources(h), batch.at_sources(excluded)
     if negatives is None:
       return losses.softmax_loss(
         _flat(h),
@@ -119,10 +119,10 @@ class ItemTable(nn.Module):
     return (h * vectors).sum(-1) + biases
 
   def log_normalisers(
-    self, h: jax.Array, excluded: jax.Array | None = None
+    self, h: jax.Array, excluded: jax.Array | None, wanted: jax.Array
   ) -> jax.Array:
     return losses.log_normalisers(
-      _flat(h), *self._scoring(slice(None)), _flat(excluded)
+      _flat(h), *self._scoring(slice(None)), _flat(excluded), wanted.ravel()
     ).reshape(h.shape[:-1])
 
   def _scoring(self, items: jax.Array | slice) -> tuple[jax.Array, jax.Array]:
@@ -132,7 +132,7 @@ class ItemTable(nn.Module):
   def _sample(
     self, seeds_G: jax.Array, count: int
   ) -> tuple[jax.Array, jax.Array]:
-    bounds = self.get_variable("counts", "ticket_bounds")
+    bounds: jax.Array = self.get_variable("counts", "ticket_bounds")
     tickets_GxS = noise.random_words(seeds_G, (count,), stream=0) % bounds[-1]
     items_GxS = jnp.searchsorted(bounds, tickets_GxS, side="right") - 1
     return items_GxS, (bounds[items_GxS + 1] - bounds[items_GxS]) / bounds[-1]

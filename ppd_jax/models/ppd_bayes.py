@@ -1,10 +1,9 @@
 """PPD-Bayes: a causal model, mixed over where the user's taste last restarted.
 
-Shapes: B rows, L slots, R restarts, H hypotheses, D features, N items, W words
-of an item set.
+Shapes: B rows, L slots, T of the last slots, R restarts, H hypotheses,
+D features, N items, W words of an item set.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from flax import linen as nn
@@ -13,15 +12,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from ppd_jax.data.batches import Batch
-from ppd_jax.models import layers
-from ppd_jax.models.backbone import Backbone, RepeatHead, Repeats
-from ppd_jax.models.base import Average, Model, Weights
+from ppd_jax.data.histories import Histories
+from ppd_jax.models import calibration, followers
+from ppd_jax.models.backbone import Backbone
+from ppd_jax.models.base import Average, Model, Validator, Weights
 from ppd_jax.models.item_table import ItemTable
+from ppd_jax.models.repeats import RepeatHead, Repeats, repeat_loss
 from ppd_jax.models.settings import PPDBayesSettings
 from ppd_jax.ops import change_point, item_sets
 
-_HAZARDS = (0.003, 0.02, 0.1)
-_UNVALIDATED_HAZARD = 0.02
 _TINY = 1e-30
 
 
@@ -39,12 +38,13 @@ class Forecasts(NamedTuple):
 
 
 class Mixture(NamedTuple):
-  """One distribution a row: H weighted softmaxes, and the pointers' mass."""
+  """For each row: H weighted softmaxes, the pointers' mass, and a bonus."""
 
   h_BxHxD: jax.Array
   log_scale_BxH: jax.Array
   masked_BxHxW: jax.Array | None
   repeats_BxN: jax.Array | None
+  bonus_BxN: jax.Array
 
 
 class PPDBayes(Model):
@@ -59,32 +59,35 @@ class PPDBayes(Model):
 
   @property
   def earlier_words(self) -> int:
-    whole_history = self._excludes and self.task.filter_seen
+    whole_history = self.settings.exclude_seen and self.task.filter_seen
     return item_sets.num_words(self.task.num_items) if whole_history else 0
-
-  @property
-  def _excludes(self) -> bool:
-    return self.settings.exclude_seen
 
   def setup(self) -> None:
     self.items = ItemTable(
       self.task.num_items, self.settings.dim, unit=self.settings.scale > 0
     )
     self.backbone = Backbone(self.settings)
-    self.repeat_head = RepeatHead(self.settings)
+    self.repeat_head = RepeatHead()
+
+  @nn.nowrap
+  def count(self, histories: Histories) -> dict[str, Any]:
+    table = followers.count(histories, self.task.num_items)
+    return super().count(histories) | {"followers": table}
 
   def objective(self, batch: Batch) -> tuple[jax.Array, dict[str, Average]]:
     s = self.settings
-    if not self.has_variable("state", "hazard"):
-      hazard = _UNVALIDATED_HAZARD if s.hazard is None else s.hazard
-      self.put_variable("state", "hazard", jnp.float32(hazard))
-    h_BxLxD, repeats = self._encode(batch)
+    if self.is_mutable_collection("state"):
+      for name, value in calibration.before_validation(s).items():
+        self.put_variable("state", name, jnp.float32(value))
+    h_BxLxD, repeats = self._encode(batch, batch.targets.shape[1])
     seen_BxLxW = self._seen(batch)
     loss, repeat_BxL = jnp.zeros(()), jnp.zeros_like(batch.counted)
     if repeats is not None:
-      loss, repeat_BxL = _repeat_loss(repeats, batch)
+      loss, repeat_BxL = repeat_loss(repeats, batch)
     elif seen_BxLxW is not None:
-      repeat_BxL = item_sets.contains(seen_BxLxW, batch.targets)
+      repeat_BxL = item_sets.contains(
+        batch.at_sources(seen_BxLxW), batch.targets
+      )
     loss += self.items.loss(
       h_BxLxD,
       batch._replace(counted=batch.counted & ~repeat_BxL),
@@ -120,7 +123,7 @@ class PPDBayes(Model):
     ])  # fmt: skip
 
   def score(self, query: Mixture, items: slice) -> jax.Array:
-    """The log probability of being next."""
+    """The log probability of being next, plus the followers' bonus."""
     logits_BxHxN = self.items.scores(query.h_BxHxD, items)
     # An excluded item's logit has no bound; no probability is above 1.
     shares_BxHxN = jnp.exp(
@@ -132,7 +135,7 @@ class PPDBayes(Model):
     probability_BxN = shares_BxHxN.sum(1)
     if query.repeats_BxN is not None:
       probability_BxN += query.repeats_BxN[:, items]
-    return jnp.log(probability_BxN + _TINY)
+    return jnp.log(probability_BxN + _TINY) + query.bonus_BxN[:, items]
 
   def explain(self, batch: Batch) -> tuple[jax.Array, jax.Array]:
     """Drift is the probability that taste restarted at an event."""
@@ -160,32 +163,22 @@ class PPDBayes(Model):
 
   @nn.nowrap
   def calibrate(
-    self, weights: Weights, validate: Callable[[Weights], np.ndarray]
+    self, weights: Weights, validate: Validator
   ) -> tuple[Weights, dict[str, float]]:
-    """Takes the largest hazard within a paired standard error of the best."""
-    if self.settings.hazard is not None:
-      return weights, {}
+    return calibration.choose(self.settings, self.task, weights, validate)
 
-    def with_hazard(hazard: float) -> Weights:
-      return weights | {"state": {"hazard": np.float32(hazard)}}
-
-    scores = {hazard: validate(with_hazard(hazard)) for hazard in _HAZARDS}
-    best = max(scores.values(), key=np.mean)
-    hazard = max(
-      hazard
-      for hazard, score in scores.items()
-      if (best - score).mean() <= (best - score).std() / len(best) ** 0.5
-    )
-    return with_hazard(hazard), {"hazard": hazard}
-
-  def _encode(self, batch: Batch) -> tuple[jax.Array, Repeats | None]:
-    h_BxLxD = self.backbone(self.items(batch.items), batch)
+  def _encode(
+    self, batch: Batch, last: int
+  ) -> tuple[jax.Array, Repeats | None]:
+    x_BxLxD = self.items(batch.items)
+    h_BxTxD = self.backbone(x_BxLxD, batch, last)
     if self.task.filter_seen:
-      return h_BxLxD, None
-    return h_BxLxD, self.repeat_head(h_BxLxD, batch)
+      return h_BxTxD, None
+    popularity_BxL = self.items.log_popularity(batch.items)
+    return h_BxTxD, self.repeat_head(h_BxTxD, x_BxLxD, popularity_BxL, batch)
 
   def _seen(self, batch: Batch) -> jax.Array | None:
-    if not self._excludes:
+    if not self.settings.exclude_seen:
       return None
     words = item_sets.num_words(self.task.num_items)
     earlier_BxW = jnp.pad(
@@ -198,17 +191,18 @@ class PPDBayes(Model):
   def _forecast(
     self, batch: Batch, seen_BxLxW: jax.Array | None, *, last: int
   ) -> Forecasts:
-    h_BxTxD, repeats, seen_BxTxW = _pick(
-      (*self._encode(batch), seen_BxLxW), np.s_[-last:]
+    h_BxTxD, repeats = self._encode(batch, last)
+    seen_BxTxW = _pick(seen_BxLxW, np.s_[-last:])
+    log_scale_BxT = -self.items.log_normalisers(
+      h_BxTxD, seen_BxTxW, batch.valid[:, -last:]
     )
-    log_scale_BxT = -self.items.log_normalisers(h_BxTxD, seen_BxTxW)
     if repeats is None:
       return Forecasts(h_BxTxD, log_scale_BxT, seen_BxTxW, None)
     return Forecasts(
       h_BxTxD,
-      log_scale_BxT + nn.log_sigmoid(-repeats.log_odds_BxL),
+      log_scale_BxT + nn.log_sigmoid(-repeats.log_odds_BxT),
       seen_BxTxW,
-      repeats.pointer_BxLxL * nn.sigmoid(repeats.log_odds_BxL)[..., None],
+      repeats.pointer_BxTxL * nn.sigmoid(repeats.log_odds_BxT)[..., None],
     )
 
   def _log_likelihood(
@@ -264,7 +258,7 @@ class PPDBayes(Model):
     rows = Batch(
       items=as_rows(batch.items),
       positions=each_row(slot - start),
-      valid=as_rows(batch.valid),
+      valid=_may_restart(batch)[:, start].reshape(-1, width),
       opens=as_rows(batch.opens),
       earlier=jnp.zeros((np.prod(shape[:-1]), 0), jnp.uint32),
     )
@@ -301,7 +295,7 @@ class PPDBayes(Model):
     covered: Any,
     possible_R: jax.Array,
   ) -> jax.Array:
-    hazard = self.get_variable("state", "hazard")
+    hazard: jax.Array = self.get_variable("state", "hazard")
     return change_point.posterior(
       change_point.log_odds(
         restarted, unbroken, covered, possible_S=possible_R, hazard=hazard
@@ -320,8 +314,18 @@ class PPDBayes(Model):
         repeats_BxN = jax.vmap(lambda sums, at, mass: sums.at[at].add(mass))(
           repeats_BxN, batch.items, (weights_BxT[..., None] * pointer).sum(1)
         )
-    joined = jax.tree.map(lambda *arrays: jnp.concatenate(arrays, 1), *weighted)
-    return Mixture(*joined, repeats_BxN)
+    h, log_scale, masked = jax.tree.map(
+      lambda *arrays: jnp.concatenate(arrays, 1), *weighted
+    )
+    state = self.variables["state"]
+    if repeats_BxN is not None:
+      repeats_BxN *= state["repeat_boost"]
+    evidence_BxN = followers.evidence(
+      self.get_variable("counts", "followers"), parts[0][1]
+    )
+    return Mixture(
+      h, log_scale, masked, repeats_BxN, state["follower_weight"] * evidence_BxN
+    )
 
 
 def _pick(arrays: Any, slots: Any) -> Any:
@@ -331,17 +335,3 @@ def _pick(arrays: Any, slots: Any) -> Any:
 def _may_restart(batch: Batch) -> jax.Array:
   """A restart falls between two baskets."""
   return batch.opens & (batch.positions > 0)
-
-
-def _repeat_loss(repeats: Repeats, batch: Batch) -> tuple[jax.Array, jax.Array]:
-  """Sums the gate's and the pointer's log loss; also marks the repeats."""
-  same_BxLxL = batch.targets[..., None] == batch.items[:, None]
-  visible_BxLxL = layers.visibility(batch.positions, causal=True)
-  repeat_BxL = (same_BxLxL & visible_BxLxL).any(-1)
-  mass_BxL = (repeats.pointer_BxLxL * same_BxLxL).sum(-1)
-  log_likelihood_BxL = jnp.where(
-    repeat_BxL,
-    nn.log_sigmoid(repeats.log_odds_BxL) + jnp.log(mass_BxL + 1e-12),
-    nn.log_sigmoid(-repeats.log_odds_BxL),
-  )
-  return -(log_likelihood_BxL * batch.counted).sum(), repeat_BxL

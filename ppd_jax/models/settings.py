@@ -129,13 +129,26 @@ class PPDBayesSettings(MultiHeadSettings):
   ffn_ratio: int = setting(
     2, "Feed-forward width over --dim.", at_least=1, at_most=16
   )
-  attention_dropout: float = setting(
-    0.0, "Dropout rate of attention weights.", at_least=0, below=1
-  )
   exclude_seen: bool = setting(
-    True, "Leave a history's own items out of its full softmax."
+    True, "Leave a history's own items out of its softmax."
   )
-  scale: float = setting(0.0, "x")
+  scale: float = setting(
+    0.0,
+    "Score items by this many times a cosine; 0 uses the dot product.",
+    at_least=0,
+    at_most=30,
+  )
+  repeat_boost: float | None = setting(
+    None,
+    "Multiplies the odds of a repeat. Unset, it is chosen on validation.",
+    above=0,
+  )
+  follower_weight: float | None = setting(
+    None,
+    "Weight of how often an item followed the latest ones. Unset, it is chosen "
+    "on validation.",
+    at_least=0,
+  )
   restarts: int = setting(
     12,
     "How many events back a change of taste is looked for.",

@@ -5,6 +5,7 @@ an item set.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,15 +14,18 @@ from ppd_jax.ops import item_sets
 from ppd_jax.ops.attention import MASKED
 
 
-def _in_chunks(
-  arrays: tuple[jax.Array | None, ...], num_items: int
-) -> tuple[jax.Array | None, ...]:
-  """Splits the first axis evenly, so that a chunk's logits stay in cache."""
-  positions = len(jax.tree.leaves(arrays)[0])
+def _chunk_size(positions: int, num_items: int) -> int:
+  """Shares positions evenly among chunks whose logits stay in cache."""
   on_cpu = jax.default_backend() == "cpu"
   most = max(2**20 // num_items, 200) if on_cpu else max(2**27 // num_items, 8)
   chunks = -(-positions // most)
-  size = -(-positions // chunks)
+  return -(-positions // chunks)
+
+
+def _in_chunks(arrays: tuple[Any, ...], num_items: int) -> tuple[Any, ...]:
+  positions = len(arrays[0])
+  size = _chunk_size(positions, num_items)
+  chunks = -(-positions // size)
 
   def split(array: jax.Array) -> jax.Array:
     padding = [(0, chunks * size - positions)] + [(0, 0)] * (array.ndim - 1)
@@ -67,14 +71,25 @@ def log_normalisers(
   table_NxD: jax.Array,
   bias_N: jax.Array,
   excluded_TxW: jax.Array | None = None,
+  wanted_T: jax.Array | None = None,
 ) -> jax.Array:
-  """Computes log sum exp(h . item + bias) over the items not excluded."""
+  """Computes log sum exp(h . item + bias) over the items not excluded.
+
+  Only the wanted positions take time; the others' output has no meaning.
+  """
   h_TxF, table_NxF = _with_bias(h_TxD, table_NxD, bias_N)
-  chunked = jax.lax.map(
-    lambda chunk: _exponentials(chunk[0], table_NxF, chunk[1])[2],
-    _in_chunks((h_TxF, excluded_TxW), len(bias_N)),
-  )
-  return chunked.ravel()[: len(h_TxD)]
+  wanted_T = jnp.ones(len(h_TxD), bool) if wanted_T is None else wanted_T
+  size = _chunk_size(len(h_TxD), len(bias_N))
+  wanted_first_T = jnp.argsort(~wanted_T)
+
+  def visit(number: jax.Array, normalisers_T: jax.Array) -> jax.Array:
+    chunk = jax.lax.dynamic_slice_in_dim(wanted_first_T, number * size, size)
+    excluded = None if excluded_TxW is None else excluded_TxW[chunk]
+    *_, found = _exponentials(h_TxF[chunk], table_NxF, excluded)
+    return normalisers_T.at[chunk].set(found)
+
+  chunks = -(-wanted_T.sum() // size)
+  return jax.lax.fori_loop(0, chunks, visit, jnp.zeros_like(h_TxD[:, 0]))
 
 
 def _normalisers_and_gradients(

@@ -25,7 +25,7 @@ def prepare() -> None:
   Small models use CPU cores better as a device each than as one thread pool.
   """
   allocator.keep_freed_memory()
-  if not jax.config.jax_compilation_cache_dir:
+  if not jax.config.values["jax_compilation_cache_dir"]:
     cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     folder = os.path.join(cache, "ppd_jax", "compiled")
     jax.config.update("jax_compilation_cache_dir", folder)
@@ -34,7 +34,9 @@ def prepare() -> None:
   if "vector_width" not in flags:
     # XLA stops at 256 bits by default, even where AVX-512 is at hand.
     os.environ["XLA_FLAGS"] = f"{flags} --xla_cpu_prefer_vector_width=512"
-  if jax.config.jax_num_cpu_devices < 0 and "device_count" not in flags:
+  if (
+    jax.config.values["jax_num_cpu_devices"] < 0 and "device_count" not in flags
+  ):
     # JAX refuses once it has computed anything; one device is then fine.
     with contextlib.suppress(RuntimeError):
       jax.config.update("jax_num_cpu_devices", min(_cores(), _MOST_CPU_DEVICES))

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from ppd_jax.config import TrainSettings
-from ppd_jax.data import batches
+from ppd_jax.data import batchers
 from ppd_jax.data.histories import Histories
 from ppd_jax.errors import UserError
 from ppd_jax.models.base import Model, Weights
@@ -30,7 +30,7 @@ _STEPS_AHEAD = 2
 
 def make_batcher(
   model: Model, histories: Histories, settings: TrainSettings
-) -> batches.Batcher:
+) -> batchers.Batcher:
   shared: dict[str, Any] = {
     "histories": histories,
     "max_len": model.window,
@@ -40,8 +40,8 @@ def make_batcher(
     "words": model.earlier_words,
   }
   if model.batch_kind == "packed":
-    return batches.PackedBatcher(**shared)
-  return batches.PrefixBatcher(
+    return batchers.PackedBatcher(**shared)
+  return batchers.PrefixBatcher(
     **shared, prefixes_per_user=settings.prefixes_per_user
   )
 
@@ -53,7 +53,7 @@ class Trainer:
     self,
     model: Model,
     weights: Weights,
-    batcher: batches.Batcher,
+    batcher: batchers.Batcher,
     settings: TrainSettings,
   ):
     self._batcher, self._settings = batcher, settings

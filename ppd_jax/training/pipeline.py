@@ -17,7 +17,6 @@ from ppd_jax.data.store import EventStore
 from ppd_jax.errors import UserError
 from ppd_jax.evaluation import metrics, results
 from ppd_jax.evaluation.scorers import ModelScorer
-from ppd_jax.models import item_table
 from ppd_jax.models.base import Model, Weights
 from ppd_jax.training import devices, loop, step
 from ppd_jax.training.record import Record
@@ -28,6 +27,8 @@ _TRAINING = "training.json"
 # Refitting takes this share of the epochs that won, and of the learning rate.
 _REFIT_EPOCHS = 0.15
 _REFIT_RATE = 0.3
+# A full query can cost many plain ones, so fewer users judge it.
+_FULL_QUERY_USERS = 5000
 
 
 def train(
@@ -87,11 +88,10 @@ def _starting_weights(
   config: Config, model: Model, split: splits.Split, folder: epath.Path
 ) -> Weights:
   """Runs before the workdir is claimed, so that a refusal leaves it unused."""
-  counts = split.train.item_counts(model.task.num_items)
   if model.batch_kind is None or (folder / runs.WEIGHTS).exists():
-    return {"counts": item_table.count_variables(counts)}
+    return {"counts": model.count(split.train)}
   batch = loop.make_batcher(model, split.train, config.train)(0)
-  return step.initial_weights(model, batch, counts, config.train.seed)
+  return step.initial_weights(model, batch, split.train, config.train.seed)
 
 
 def _learn(
@@ -106,10 +106,11 @@ def _learn(
     config.train.validation_users
   )
 
-  def per_user(weights: Weights, plain: bool = False) -> np.ndarray:
+  def per_user(weights: Weights, *, plain: bool) -> np.ndarray:
     assert judges is not None
     scorer = ModelScorer(model, weights, plain)
-    return metrics.evaluate(ranker, scorer, judges).per_user[metrics.MAIN]
+    users = judges if plain else judges.sample(_FULL_QUERY_USERS)
+    return metrics.evaluate(ranker, scorer, users).per_user[metrics.MAIN]
 
   def validate(weights: Weights) -> float:
     return float(per_user(weights, plain=True).mean())
@@ -156,8 +157,7 @@ def _refit(
   folder: epath.Path,
 ) -> None:
   """Fine-tunes on every event, the held-out ones included."""
-  counts = split.whole.item_counts(model.task.num_items)
-  weights = weights | {"counts": item_table.count_variables(counts)}
+  weights = weights | {"counts": model.count(split.whole)}
   if model.batch_kind is not None:
     settings = dataclasses.replace(
       config.train,

@@ -9,8 +9,8 @@ import numpy as np
 import optax
 
 from ppd_jax.data.batches import Batch
+from ppd_jax.data.histories import Histories
 from ppd_jax.errors import UserError
-from ppd_jax.models import item_table
 from ppd_jax.models.base import Average, Model, Weights
 from ppd_jax.training import devices
 from ppd_jax.training.updates import Rates, UpdateRule
@@ -33,7 +33,7 @@ class TrainState(NamedTuple):
 
 
 def initial_weights(
-  model: Model, batch: Batch, counts_N: np.ndarray, seed: int
+  model: Model, batch: Batch, histories: Histories, seed: int
 ) -> Weights:
   """Draws the parameters, and starts any other state from `batch`."""
 
@@ -48,7 +48,7 @@ def initial_weights(
       rngs={"params": jax.random.key(seed, impl="unsafe_rbg")},
     )[1]
 
-  counts = item_table.count_variables(counts_N)
+  counts = model.count(histories)
   arguments = (np.uint32(seed), counts, batch)
   shapes = jax.tree.leaves(draw.eval_shape(*arguments))
   needed = _COPIES_OF_WEIGHTS * sum(x.size * x.dtype.itemsize for x in shapes)

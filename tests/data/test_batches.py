@@ -1,10 +1,9 @@
-import collections
 import itertools
 
 import numpy as np
 import pytest
 
-from ppd_jax.data import batches
+from ppd_jax.data import batchers, batches
 from ppd_jax.data.histories import Histories
 from ppd_jax.errors import UserError
 from tests import logs
@@ -19,9 +18,9 @@ def _batcher(kind, histories=None, **settings):
   settings = {"max_len": 6, "batch_size": 4, "seed": 0, "words": 2} | settings
   histories = histories or Histories.of_lists(_LISTS)
   if kind == "packed":
-    return batches.PackedBatcher(histories=histories, **settings)
+    return batchers.PackedBatcher(histories=histories, **settings)
   settings.setdefault("prefixes_per_user", 100)
-  return batches.PrefixBatcher(histories=histories, **settings)
+  return batchers.PrefixBatcher(histories=histories, **settings)
 
 
 def _epoch(batcher, epoch=0):
@@ -34,7 +33,9 @@ def _pairs(epoch):
     pair
     for batch in epoch
     for pair in zip(
-      batch.items[:, -batch.targets.shape[1] :][batch.counted],
+      batch.at_sources(batch.items[:, -batch.targets.shape[1] :])[
+        batch.counted
+      ],
       batch.targets[batch.counted],
       strict=True,
     )
@@ -77,15 +78,25 @@ class TestEitherKind:
         ]
         assert held == list(range(_LISTS[_USER[first]][0], first))
 
-  def test_the_target_is_any_item_of_the_next_basket(self, kind):
-    store = logs.store_of([np.arange(6)], [[1, 1, 2, 2, 2, 3]])
+  def test_a_basket_is_forecast_from_the_end_of_the_one_before(self, kind):
+    store = logs.store_of([np.arange(6), [6, 7]], [[1, 1, 2, 2, 2, 3], [3, 3]])
     batcher = _batcher(kind, Histories.of_store(store, by_basket=True))
 
-    drawn = collections.defaultdict(set)
-    for item, target in _pairs(map(batcher, range(80))):
-      drawn[item].add(target)
+    assert sorted(_pairs(_epoch(batcher))) == [(1, 2), (1, 3), (1, 4), (4, 5)]
+    assert batcher.targets_per_epoch == 4
 
-    assert drawn == {0: {2, 3, 4}, 1: {2, 3, 4}, 2: {5}, 3: {5}, 4: {5}}
+  def test_lookahead_skips_ahead_within_the_training_events(self, kind):
+    train = Histories.of_lists(_LISTS)
+    train = train.between(train.starts, np.minimum(train.ends, 55))
+    batcher = _batcher(kind, train, lookahead=0.4)
+
+    items, targets = np.transpose(_pairs(map(batcher, range(200))))
+
+    assert (_USER[items] == _USER[targets]).all()
+    assert (targets > items).all() and targets.max() == 54
+    far_from_the_end = (items >= 4) & (items < 14)
+    direct = (targets == items + 1)[far_from_the_end]
+    assert direct.mean() == pytest.approx(0.6, abs=0.12)
 
   def test_histories_of_one_event_are_refused(self, kind):
     with pytest.raises(UserError, match="nothing to learn"):

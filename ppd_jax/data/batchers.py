@@ -1,0 +1,223 @@
+"""Training batches: pure functions of the histories, the seed and the step.
+
+Shapes: B rows, L slots, T targets a row (L or 1).
+"""
+
+import abc
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+
+from ppd_jax.data.batches import Batch, gather, item_sets, row_lengths, windows
+from ppd_jax.data.histories import Histories
+from ppd_jax.errors import UserError
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Batcher(abc.ABC):
+  """Serves the training batch of any step.
+
+  Each event after a history's first basket is a target, and is forecast from
+  the end of the basket before its own.
+  """
+
+  histories: Histories
+  max_len: int
+  batch_size: int
+  seed: int
+  words: int = 0
+  lookahead: float = 0.0
+
+  def __post_init__(self) -> None:
+    if not self._target_offsets[-1]:
+      raise UserError(
+        "There is nothing to learn from: no user has two training events at "
+        "different times. Check --user_column and --time_column, or try "
+        "--protocol=leave_one_out or --protocol=none."
+      )
+
+  @property
+  @abc.abstractmethod
+  def targets_per_epoch(self) -> int: ...
+
+  @property
+  @abc.abstractmethod
+  def _rows_per_epoch(self) -> int: ...
+
+  @abc.abstractmethod
+  def _plan(self, rng: np.random.Generator) -> Any:
+    """Draws whatever is fixed for one epoch."""
+
+  @abc.abstractmethod
+  def _batch(self, plan: Any, number: int, rng: np.random.Generator) -> Batch:
+    """Returns one of an epoch's batches, without its seeds."""
+
+  @property
+  def steps_per_epoch(self) -> int:
+    return -(-self._rows_per_epoch // self.batch_size)
+
+  def __call__(self, step: int) -> Batch:
+    epoch, number = divmod(step, self.steps_per_epoch)
+    rng = np.random.default_rng([self.seed, 1, step])
+    batch = self._batch(self._plan_of_epoch(epoch), number, rng)
+    return batch._replace(
+      seeds=rng.integers(2**32, size=self._rows, dtype=np.uint32)
+    )
+
+  @property
+  def _rows(self) -> int:
+    return min(self.batch_size, self._rows_per_epoch)
+
+  @functools.cached_property
+  def _plan_of_epoch(self) -> Any:
+    return functools.lru_cache(1)(
+      lambda epoch: self._plan(np.random.default_rng([self.seed, 0, epoch]))
+    )
+
+  @functools.cached_property
+  def _bounds(self) -> np.ndarray:
+    return self.histories.basket_bounds()
+
+  def _basket_start(self, events: np.ndarray) -> np.ndarray:
+    return self._bounds[np.searchsorted(self._bounds, events, "right") - 1]
+
+  @functools.cached_property
+  def _first_targets(self) -> np.ndarray:
+    """Where each history's second basket starts, or else its end."""
+    second = np.searchsorted(self._bounds[:-1], self.histories.starts, "right")
+    return np.minimum(self._bounds[second], self.histories.ends)
+
+  @functools.cached_property
+  def _target_offsets(self) -> np.ndarray:
+    return np.append(0, np.cumsum(self.histories.ends - self._first_targets))
+
+  def _with_targets(
+    self,
+    batch: Batch,
+    events: np.ndarray,
+    counted: np.ndarray,
+    ends: np.ndarray,
+    rng: np.random.Generator,
+  ) -> Batch:
+    """Adds [B, T] targets: `events`, or by `lookahead` some before `ends`."""
+    events, ends = events[counted], ends[counted]
+    if self.lookahead:
+      skips = rng.geometric(1 - self.lookahead, len(events)) - 1
+      events = events + skips % (ends - events)
+    targets = np.zeros(counted.shape, np.int32)
+    targets[counted] = self.histories.items[events]
+    return batch._replace(targets=targets, counted=counted)
+
+
+class PackedBatcher(Batcher):
+  """Joins the shuffled histories end to end, and cuts them into full rows.
+
+  A target whose previous basket ends in another row is left to another epoch.
+  """
+
+  @property
+  def targets_per_epoch(self) -> int:
+    return int(self._target_offsets[-1])
+
+  @functools.cached_property
+  def _slots(self) -> np.ndarray:
+    """Each history's events but the last, if it has any target."""
+    return (self.histories.lengths - 1) * (np.diff(self._target_offsets) > 0)
+
+  @functools.cached_property
+  def _rows_per_epoch(self) -> int:
+    return -(-int(self._slots.sum()) // self.max_len)
+
+  def _plan(self, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+    users = rng.permutation(len(self.histories))
+    offsets = np.append(0, np.cumsum(self._slots[users]))
+    # Rows past the end of the stream are padding, spread over the batches.
+    rows = rng.permutation(self.steps_per_epoch * self._rows)
+    return users, offsets, rows.reshape(self.steps_per_epoch, -1)
+
+  def _batch(self, plan: Any, number: int, rng: np.random.Generator) -> Batch:
+    users, offsets, rows = plan
+    slot_L = np.arange(self.max_len)
+    place_BxL = rows[number][:, None] * self.max_len + slot_L
+    valid_BxL = place_BxL < offsets[-1]
+    place_BxL *= valid_BxL
+    turn_BxL = np.searchsorted(offsets, place_BxL, side="right") - 1
+    age_BxL = place_BxL - offsets[turn_BxL]
+    starts_BxL = self.histories.starts[users[turn_BxL]]
+    events_BxL = starts_BxL + age_BxL
+    before = self.histories.between(starts_BxL[:, 0], events_BxL[:, 0])
+    batch = gather(
+      self.histories,
+      events_BxL,
+      np.minimum(age_BxL, slot_L),
+      valid_BxL,
+      item_sets(before, self.words),
+    )
+    next_BxL, counted_BxL = events_BxL + 1, valid_BxL
+    if len(self._bounds) <= len(self.histories.opens):  # Some share a basket.
+      back_BxL = next_BxL - self._basket_start(next_BxL)
+      counted_BxL = valid_BxL & (back_BxL <= batch.positions)
+      sources_BxL = slot_L - back_BxL * counted_BxL
+      batch = batch._replace(sources=sources_BxL.astype(np.int32))
+    ends_BxL = self.histories.ends[users[turn_BxL]]
+    return self._with_targets(batch, next_BxL, counted_BxL, ends_BxL, rng)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class PrefixBatcher(Batcher):
+  """Samples the targets afresh each epoch, and groups them by prefix length."""
+
+  prefixes_per_user: int
+
+  @property
+  def targets_per_epoch(self) -> int:
+    most = self.prefixes_per_user * len(self.histories)
+    return min(int(self._target_offsets[-1]), most)
+
+  @property
+  def _rows_per_epoch(self) -> int:
+    return self.targets_per_epoch
+
+  def _sample(self, rng: np.random.Generator) -> tuple[Histories, Histories]:
+    """Returns prefixes, and what is left of each history from its target on."""
+    offsets, histories = self._target_offsets, self.histories
+    places = rng.choice(offsets[-1], self._rows_per_epoch, replace=False)
+    users = np.searchsorted(offsets, places, side="right") - 1
+    events = self._first_targets[users] + places - offsets[users]
+    return (
+      histories.between(histories.starts[users], self._basket_start(events)),
+      histories.between(events, histories.ends[users]),
+    )
+
+  @functools.cached_property
+  def _row_lengths(self) -> np.ndarray:
+    """One set for all epochs, whose longest holds any prefix."""
+    lengths = self._sample(np.random.default_rng(0))[0].lengths
+    longest = self.histories.lengths.max() - 1
+    return row_lengths(np.append(lengths, longest), self.max_len)
+
+  def _bucket(self, prefixes: Histories) -> np.ndarray:
+    return np.searchsorted(self._row_lengths[:-1], prefixes.lengths)
+
+  def _plan(self, rng: np.random.Generator) -> tuple[Any, ...]:
+    prefixes, rests = self._sample(rng)
+    order = np.argsort(self._bucket(prefixes), kind="stable")
+    return prefixes[order], rests[order], rng.permutation(self.steps_per_epoch)
+
+  def _batch(self, plan: Any, number: int, rng: np.random.Generator) -> Batch:
+    *sample, order = plan
+    first = order[number] * self._rows
+    prefixes, rests = (
+      each[first : first + self._rows].padded(self._rows) for each in sample
+    )
+    length = int(self._row_lengths[self._bucket(prefixes).max()])
+    batch = windows(prefixes, length, self.words)
+    return self._with_targets(
+      batch,
+      rests.starts[:, None],
+      batch.valid[:, -1:],
+      rests.ends[:, None],
+      rng,
+    )
