@@ -1,6 +1,6 @@
 """From a log to a finished run. Each stage is skipped once its file exists."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 import dataclasses
 import logging
 import math
@@ -30,9 +30,15 @@ _REFIT_RATE = 0.3
 # A full query can cost many plain ones, so fewer users judge it.
 _FULL_QUERY_USERS = 5000
 
+# Hears each epoch's number and validation score, and may raise to stop the run.
+EpochHook = Callable[[int, float], None]
+
 
 def train(
-  source: Any, workdir: epath.PathLike, values: Mapping[str, Any]
+  source: Any,
+  workdir: epath.PathLike,
+  values: Mapping[str, Any],
+  on_epoch: EpochHook | None = None,
 ) -> runs.Run:
   """Reads, splits, trains, tests and refits, resuming any earlier attempt."""
   values = {name: value for name, value in values.items() if value is not None}
@@ -46,7 +52,7 @@ def train(
   start = _starting_weights(config, model, split, folder)
   with runs.claim(folder, config, store):
     if not (folder / runs.WEIGHTS).exists():
-      _learn(config, model, start, split, folder)
+      _learn(config, model, start, split, folder, on_epoch)
     if not (folder / runs.METRICS).exists():
       weights = runs.read_weights(folder / runs.WEIGHTS)
       training = files.read_json(folder / _TRAINING)
@@ -100,6 +106,7 @@ def _learn(
   weights: Weights,
   split: splits.Split,
   folder: epath.Path,
+  on_epoch: EpochHook | None,
 ) -> None:
   ranker = runs.ranker_for(model, weights)
   judges = split.validation and split.validation.sample(
@@ -113,7 +120,10 @@ def _learn(
     return metrics.evaluate(ranker, scorer, users).per_user[metrics.MAIN]
 
   def validate(weights: Weights) -> float:
-    return float(per_user(weights, plain=True).mean())
+    score = float(per_user(weights, plain=True).mean())
+    if on_epoch:
+      on_epoch(len(trainer.record.curves) + 1, score)
+    return score
 
   record, targets = Record(), 0
   if model.batch_kind is not None:
