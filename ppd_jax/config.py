@@ -14,9 +14,6 @@ from ppd_jax.settings import Settings, setting
 if TYPE_CHECKING:
   from ppd_jax.data.profile import Profile
 
-# Above this repeat rate, `--filter_seen=auto` keeps seen items.
-_REPEAT_RATE = 0.05
-
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SplitSettings(Settings):
@@ -57,7 +54,7 @@ class TrainSettings(Settings):
 
   epochs: int = setting(20, "The most passes over the data.", at_least=1)
   batch_size: int = setting(64, "Rows a step, over all devices.", at_least=1)
-  learning_rate: float = setting(3e-3, "The peak rate.", above=0)
+  learning_rate: float = setting(5e-3, "The peak rate.", above=0)
   schedule: Literal["cosine", "constant"] = setting(
     "cosine", "Warm up and decay over --epochs, or hold the rate."
   )
@@ -138,7 +135,7 @@ class Config:
     """The defaults that depend on the data or on other settings."""
     protocol = self.split.protocol
     return self.model.defaults(data) | {
-      "filter_seen": protocol != "ppd" and data.repeat_rate <= _REPEAT_RATE,
+      "filter_seen": protocol != "ppd" and not data.repeats,
       "refit": protocol == "last_basket" and self.run.test,
     }
 

@@ -33,6 +33,8 @@ def tiny(variant):
     "epochs": 4,
     "batch_size": 8,
     "learning_rate": 0.02,
+    "optimiser": "adamw",
+    "lookahead": 0.0,
     "protocol": "leave_one_out",
     **chosen,
   }

@@ -82,7 +82,8 @@ def test_no_later_event_or_other_user_reaches_a_target(trained, variant):
     rows[0] = items
     given = batch._replace(items=rows)
     # Any loss that needs no target, such as a cluster loss, cancels.
-    return loss(given) - loss(given._replace(counted=np.zeros_like(counted)))
+    none = np.zeros_like(counted)
+    return float(loss(given) - loss(given._replace(counted=none)))
 
   items = np.array([1, 2, 10, 17, 24, 31, 38, 45])
   hidden = (np.arange(8) < 2) | (np.arange(8) > slot)

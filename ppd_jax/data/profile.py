@@ -23,6 +23,15 @@ class Profile:
   typical_length: int
   repeat_rate: float
 
+  @property
+  def density(self) -> float:
+    return self.events / self.items
+
+  @property
+  def repeats(self) -> bool:
+    """Whether users come back to items often enough to recommend them."""
+    return self.repeat_rate > 0.05
+
 
 def profile(train: Histories, num_items: int) -> Profile:
   rows, events = train.events()

@@ -16,6 +16,11 @@ if TYPE_CHECKING:
 _FULL_SOFTMAX_ITEMS = 40_000
 
 
+def _sparse(data: "Profile") -> bool:
+  """Whether items have too few events to pin down unconstrained vectors."""
+  return data.density < 50
+
+
 def _clamp(value: float, low: int, high: int) -> int:
   return min(max(round(value), low), high)
 
@@ -54,17 +59,23 @@ class EncoderSettings(ModelSettings):
 
   @classmethod
   def defaults(cls, data: "Profile") -> dict[str, Any]:
-    long = data.typical_length > 60
-    max_len = 100 if long else 50
+    max_len = 100 if data.typical_length > 60 else 50
+    if data.repeats and data.typical_length > 100:
+      max_len = 200  # Only an item in the window can be repeated.
+    # About 100 steps an epoch, within what one step handles well.
+    batch_size = 8 * _clamp(data.events / (800 * max_len), 1, 4)
+    batch_size *= _clamp(data.events / 2e6, 1, 8)
+    steps = data.events / (batch_size * max_len)
+    epochs = min(14 if _sparse(data) else 20, _clamp(2e7 / data.events, 3, 20))
     large = data.items > _FULL_SOFTMAX_ITEMS
     return {
       "max_len": max_len,
-      "dropout": 0.5 if data.events < 100 * data.items else 0.2,
+      "dropout": 0.4 if _sparse(data) else 0.3 if data.density < 150 else 0.1,
       "loss": "sampled_softmax" if large else "softmax",
       "negatives": 1024 if large else 256,
-      # About 150 steps an epoch, within what a step handles well.
-      "batch_size": 8 * _clamp(data.events / (1200 * max_len), 2, 32),
-      "epochs": _clamp(2e7 / max(data.events, 1), 3, 30),
+      "batch_size": batch_size,
+      # A small log needs more epochs to make enough steps.
+      "epochs": max(epochs, _clamp(1000 / steps, 1, 100)),
     }
 
 
@@ -162,3 +173,22 @@ class PPDBayesSettings(MultiHeadSettings):
     at_least=0,
     at_most=1,
   )
+
+  @classmethod
+  def defaults(cls, data: "Profile") -> dict[str, Any]:
+    chosen = super().defaults(data)
+    chosen["exclude_seen"] = data.items <= _FULL_SOFTMAX_ITEMS
+    if not _sparse(data):
+      dim = 128 if data.events > 3e6 else 64
+      return chosen | {"dim": dim, "optimiser": "muon"}
+    if data.items > 5000:
+      chosen |= {"loss": "sampled_softmax", "negatives": 1024}
+    # Wide and shallow, with cosine scores to stop rare items overfitting.
+    return chosen | {
+      "dim": 128,
+      "num_blocks": 1,
+      "ffn_ratio": 1,
+      "scale": 12.0,
+      "weight_decay": 0.3,
+      "lookahead": 0.3,
+    }

@@ -16,8 +16,10 @@ from ppd_jax.ops.attention import MASKED
 
 def _chunk_size(positions: int, num_items: int) -> int:
   """Shares positions evenly among chunks whose logits stay in cache."""
-  on_cpu = jax.default_backend() == "cpu"
-  most = max(2**20 // num_items, 200) if on_cpu else max(2**27 // num_items, 8)
+  most = max(2**26 // num_items, 8)
+  if jax.default_backend() == "cpu":
+    # Under 200 positions, passes over the table outweigh what the cache saves.
+    most = min(most, max(2**20 // num_items, 200))
   chunks = -(-positions // most)
   return -(-positions // chunks)
 
