@@ -100,7 +100,7 @@ def _useful_flops(batch: Batch, settings: Any, num_items: int) -> float:
   # Looking both ways, n events make n^2 = sum(2 t - 1) pairs.
   pairs = past if settings.context == "causal" else 2 * past - batch.valid
   cls_pairs = past[:, -batch.counted.shape[1] :] * batch.counted
-  scored = settings.sample_size or num_items
+  scored = num_items if settings.loss == "softmax" else settings.negatives
   scored += settings.negatives if settings.encoder_weight else 0
   products = dim * (
     batch.valid.sum() * (5.0 * dim + settings.clusters)

@@ -66,6 +66,9 @@ class TrainSettings(Settings):
   patience: int = setting(
     8, "Stop after this many epochs without a better NDCG@10.", at_least=1
   )
+  max_minutes: float | None = setting(
+    None, "Start no epoch that would end after this much training.", above=0
+  )
   validation_users: int = setting(
     20_000, "The most users that choose the epoch.", at_least=1
   )

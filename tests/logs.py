@@ -13,6 +13,9 @@ VARIANTS = {name: {"model": name} for name in registry.MODELS} | {
   "ppd_plus_full": {"model": "ppd_plus", "context": "full"},
   "ppd_bayes_repeats": {"model": "ppd_bayes", "filter_seen": False},
   "sasrec_sampled": {"model": "sasrec", "loss": "sampled_softmax"},
+  "gru4rec": {"model": "gru4rec", "loss": "gbce"},
+  "bert4rec": {"model": "bert4rec", "epochs": 20, "learning_rate": 0.01},
+  "iocrec": {"model": "iocrec", "augmentations": "cose"},
 }
 
 
@@ -26,6 +29,7 @@ def tiny(variant):
     "dropout": 0.1,
     "negatives": 16,
     "restarts": 4,
+    "pretrain_epochs": 1,
   }
   own = registry.entry(chosen["model"]).settings.options()
   return {

@@ -201,7 +201,11 @@ def test_help_and_flag_errors_do_not_wait_for_jax():
 
 @pytest.mark.parametrize(
   "path",
-  sorted(_ROOT.glob("launch/flags/**/*.flags")),
+  # The grids are for `tune`, whose tests check them.
+  sorted(
+    set(_ROOT.glob("launch/flags/**/*.flags"))
+    - set(_ROOT.glob("launch/flags/grids/*"))
+  ),
   ids=lambda path: path.stem,
 )
 def test_every_flagfile_is_valid(path, monkeypatch):

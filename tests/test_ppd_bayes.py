@@ -1,6 +1,7 @@
 """PPD-Bayes against its definition, one backbone call at a time."""
 
 import dataclasses
+import types
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ import pytest
 from ppd_jax.data.histories import Histories
 from ppd_jax.evaluation import explanations
 from ppd_jax.evaluation.scorers import ModelScorer
-from ppd_jax.models import followers
+from ppd_jax.models import calibration, evidence
 from tests import logs
 
 _HAZARD = 0.05
@@ -16,7 +17,7 @@ _RESTARTS = logs.tiny("ppd_bayes")["restarts"]
 
 
 def _with_hazard(run, hazard=_HAZARD, *, plain=False, **others):
-  state = {"hazard": hazard, "repeat_boost": 1, "follower_weight": 0} | others
+  state = {"hazard": hazard, "blend": np.zeros(len(evidence.NAMES))} | others
   state = {name: np.float32(value) for name, value in state.items()}
   return ModelScorer(run.model, run.weights | {"state": state}, plain)
 
@@ -117,11 +118,15 @@ def test_takes_the_largest_hazard_within_a_standard_error(
   run = trained("ppd_bayes").run
   noise = np.tile([-1.0, 1.0], 50)  # A paired standard error of 0.1.
 
-  def validate(weights, plain):
+  def ndcg(weights, plain):
     hazard = weights["state"]["hazard"]
     return noise - loss if hazard > 0.05 else np.zeros(100)
 
-  weights, found = run.model.calibrate(run.weights, validate)
+  weights, found = calibration.choose(
+    dataclasses.replace(run.config.model, blend=False),
+    run.weights,
+    types.SimpleNamespace(ndcg=ndcg),
+  )
 
   assert found["hazard"] == chosen
   assert weights["state"]["hazard"] == np.float32(chosen)
@@ -135,27 +140,56 @@ def test_the_splice_test_finds_a_jump_on_the_ring(trained):
   assert found["spliced"][0]["exact_cut"] > 0.9
 
 
-def test_followers_are_counted_within_each_history():
-  table = followers.count(Histories.of_lists([[0, 1, 2], [0, 2], [0, 2, 0]]), 3)
-
-  assert table["items"][0, :3].tolist() == [2, 1, 0]
-  np.testing.assert_allclose(table["counts"][0, :4], [2.3, 1, 0.3, 0])
-  np.testing.assert_allclose(table["counts"][1:].sum(1), [1, 1])
-
-
-def test_followers_and_the_repeat_boost_shift_log_scores(trained):
-  run = trained("ppd_bayes_repeats").run
-  history = Histories.of_lists([[0, 7]]).padded(64)
-  counts = np.zeros((logs.ITEMS, logs.ITEMS))
-  for items in logs.planted_histories():
-    np.add.at(counts, (items[:-3], items[1:-2]), 1)
-    np.add.at(counts, (items[:-4], items[2:-2]), 0.3)
-
-  before, after = (
-    _with_hazard(run, **state)(history, logs.MAX_LEN)[0]
-    for state in ({}, {"follower_weight": 0.5, "repeat_boost": 4})
+def test_pairs_and_trends_are_counted_within_each_history():
+  histories = dataclasses.replace(
+    Histories.of_lists([[0, 1, 2], [0, 2]]), times=np.array([1, 2, 9, 3, 4])
   )
 
-  expected = 0.5 * np.log1p(3 * (counts[7] + 0.3 * counts[0]))
-  expected[[0, 7]] += np.log(4)
+  tables = evidence.count(histories, 3)
+
+  # Counts gain 3 pseudo-events: 5, 4 and 5.
+  followers, leaders = tables["followers"], tables["leaders"]
+  assert followers["items"][0, :2].tolist() == [2, 1]
+  np.testing.assert_allclose(
+    followers["values"][:, :2],
+    [[1.8 / 5, 20**-0.5], [20**-0.5, 0], [0, 0]],
+    rtol=1e-6,
+  )
+  assert leaders["items"][2, :2].tolist() == [0, 1]
+  np.testing.assert_allclose(
+    np.expm1(tables["totals"]),
+    [[2, 1, 2], [0.25 + 0.5, 0.5, 2], [0, 0, 2]],
+    rtol=1e-6,
+  )
+
+
+def test_the_blend_shifts_log_scores(trained):
+  run = trained("ppd_bayes_repeats").run
+  history = Histories.of_lists([[7, 0, 7]]).padded(64)
+  table = run.weights["counts"]["evidence"]["followers"]
+  links = np.zeros((logs.ITEMS, logs.ITEMS))
+  np.add.at(
+    links, (np.arange(logs.ITEMS)[:, None], table["items"]), table["values"]
+  )
+
+  before, after = (
+    _with_hazard(run, plain=True, blend=blend)(history, logs.MAX_LEN)[0]
+    for blend in (np.zeros(7), [0.5, 0, 0, 0, 0, 2, 1])
+  )
+
+  expected = 0.5 * np.log1p(30 * (1.36 * links[7] + 0.6 * links[0]))
+  expected[[0, 7]] += 2 + np.log([2, 3])
   np.testing.assert_allclose(after - before, expected, atol=1e-4)
+
+
+def test_the_blend_recovers_planted_weights_and_skips_empty_places():
+  rng = np.random.default_rng(0)
+  scores, features = rng.normal(size=(5000, 8)), rng.normal(size=(5000, 8, 2))
+  scores[:, -1] = -np.inf
+  noisy = 2 * scores + features @ [1, -0.5] + rng.gumbel(size=scores.shape)
+
+  found = calibration.fit_blend(
+    scores, features, noisy == noisy.max(1, keepdims=True)
+  )
+
+  np.testing.assert_allclose(found, [0.5, -0.25], atol=0.03)

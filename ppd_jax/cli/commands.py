@@ -1,9 +1,11 @@
 """Each command's flags. The module of its name takes them as keywords."""
 
 import dataclasses
+from typing import Literal
 
 from ppd_jax import config
 from ppd_jax.data.options import ReadSettings
+from ppd_jax.experiments.plan import SearchSettings
 from ppd_jax.models import registry
 from ppd_jax.settings import Option, Settings, setting
 
@@ -14,7 +16,7 @@ class _Flags(Settings):
 
   data: str | None = setting(
     None,
-    "A log: a file, folder or glob, `simulated` or `movielens-1m`.",
+    "A log: a file, folder or glob, `simulated`, `movielens-1m` or tfds:NAME.",
   )
   workdir: str | None = setting(None, "The run's folder, local or gs://.")
   model: str = setting(registry.DEFAULT, f"{', '.join(registry.MODELS)}.")
@@ -36,14 +38,50 @@ class _Flags(Settings):
   test: bool | None = setting(
     None, "Score the test split. Unset: if training did."
   )
+  metrics: str | None = setting(
+    None,
+    "The metrics to show, with commas; the first one decides. Unset: "
+    "ndcg@10,hr@10,mrr, with the sampled ones first under the iocrec protocol.",
+  )
+  against: str | None = setting(
+    None,
+    "The run or model to test the others against. Unset: the best, with the "
+    "correction covering every pair.",
+  )
+  format: Literal["text", "markdown", "latex", "csv"] = setting(
+    "text", "How the table is printed."
+  )
+  search: str | None = setting(
+    None,
+    "A setting to search: NAME=LOW..HIGH, NAME=A,B,C, or NAME alone for values "
+    "around its own. Give it once a setting. Unset: the numbers of the model "
+    "and the optimiser that no flag has fixed.",
+  )
+  grid: str | None = setting(
+    None,
+    "NAME=A,B,C, once a setting: try every combination, in place of a search.",
+  )
 
 
 @dataclasses.dataclass(frozen=True)
 class Command:
+  """One command.
+
+  Attributes:
+    summary: What it does, for `--help`.
+    required: The flags that it needs.
+    optional: Its other flags.
+    groups: Settings whose every field is a flag of it.
+    repeated: The flags that may be given many times, and arrive as lists.
+    positional: The one of those that plain arguments are added to.
+  """
+
   summary: str
   required: tuple[str, ...]
   optional: tuple[str, ...] = ()
   groups: tuple[type[Settings], ...] = ()
+  repeated: tuple[str, ...] = ()
+  positional: str | None = None
 
   def sections(self) -> dict[type[Settings] | None, dict[str, Option]]:
     """Its own flags, and then each group's that are not listed already."""
@@ -97,5 +135,22 @@ COMMANDS = {
     "Write one HTML page about a run: WORKDIR/report.html, or --output.",
     ("workdir",),
     ("user", "users", "output", "items"),
+  ),
+  "compare": Command(
+    "Set runs side by side, with paired tests over users. Name their folders "
+    "as arguments, with commas, by a glob or by their parent. --output takes "
+    "a .md, .tex, .csv or .txt file.",
+    ("workdir",),
+    ("metrics", "against", "test", "format", "output"),
+    repeated=("workdir",),
+    positional="workdir",
+  ),
+  "tune": Command(
+    "Search settings on the validation split, or try a grid of them, and write "
+    "WORKDIR/best.flags and WORKDIR/study.html.",
+    ("data", "workdir"),
+    ("model", "search", "grid", "metrics", "output", "items"),
+    (SearchSettings, *config.GROUPS, *_MODEL_GROUPS),
+    repeated=("search", "grid"),
   ),
 }

@@ -33,7 +33,12 @@ def parse(arguments: list[str]) -> tuple[str | None, dict[str, Any] | None]:
   command = COMMANDS[name or DEFAULT]
   options = command.options()
   given = _absl_values(arguments, options, name or DEFAULT)
-  values = {key: _typed(options[key], text) for key, text in given.items()}
+  values = {
+    key: text if key in command.repeated else _typed(options[key], text)
+    for key, text in given.items()
+  }
+  if command.positional and command.positional not in values:
+    raise UserError(f"`{name}` needs arguments. {command.summary}")
   for key in command.required:
     if not values.get(key):
       raise UserError(f"`{name or DEFAULT}` needs --{key}. {options[key].help}")
@@ -44,9 +49,14 @@ def _absl_values(
   arguments: list[str], options: dict[str, Option], command: str
 ) -> dict[str, Any]:
   defined = flags.FlagValues()
+  repeated, positional = (
+    COMMANDS[command].repeated,
+    COMMANDS[command].positional,
+  )
   for key, option in options.items():
     # Parsed as text, so that `auto` and the messages are this module's.
-    flag = flags.Flag(
+    kind: Any = flags.MultiFlag if key in repeated else flags.Flag
+    flag = kind(
       _PARSERS[str], None, key, None, option.help, boolean=option.kind is bool
     )
     flags.DEFINE_flag(flag, defined, module_name=__name__)
@@ -56,7 +66,9 @@ def _absl_values(
     raise UserError(_unknown(error.flagname, options, command)) from None
   except (flags.Error, UnicodeError) as error:
     raise UserError(str(error).removeprefix("ERROR:: ")) from None
-  if left_over:
+  if left_over and positional:
+    defined[positional].parse(left_over)
+  elif left_over:
     raise UserError(
       f"Unexpected argument {left_over[0]!r}. Put the command first, write "
       "each flag as --name=value, and quote a glob."

@@ -10,11 +10,14 @@ from ppd_jax.settings import Option
 
 def describe(name: str | None) -> str:
   """Describes one command; without a name, lists them all first."""
-  lines = [f"usage: ppd-jax {name or '[COMMAND]'} [--flagfile=FILE] [--flag=X]"]
+  command = COMMANDS[name or DEFAULT]
+  start = name or "[COMMAND]"
+  if command.positional:
+    start += f" {command.positional.upper()}..."
+  lines = [f"usage: ppd-jax {start} [--flagfile=FILE] [--flag=X]"]
   if name is None:
     lines += ["", f"Commands (the default is {DEFAULT}):"]
     lines += [_entry(key, each.summary) for key, each in COMMANDS.items()]
-  command = COMMANDS[name or DEFAULT]
   lines += ["", textwrap.fill(command.summary, 80)]
   by_heading: dict[str, dict[str, Option]] = {}
   for group, options in command.sections().items():
@@ -26,9 +29,10 @@ def describe(name: str | None) -> str:
       else:
         heading = group.__name__.removesuffix("Settings")
       by_heading.setdefault(heading, {})[key] = option
+  required = set(command.required) - {command.positional}
   for heading, options in by_heading.items():
     lines += ["", f"{heading}:"]
-    lines += [_flag(o, o.name in command.required) for o in options.values()]
+    lines += [_flag(o, o.name in required) for o in options.values()]
   if any(heading.startswith("Model") for heading in by_heading):
     lines += [
       "",

@@ -39,8 +39,8 @@ class Batcher(abc.ABC):
       )
 
   @property
-  @abc.abstractmethod
-  def targets_per_epoch(self) -> int: ...
+  def targets_per_epoch(self) -> int:
+    return int(self._target_offsets[-1])
 
   @property
   @abc.abstractmethod
@@ -93,6 +93,11 @@ class Batcher(abc.ABC):
   def _target_offsets(self) -> np.ndarray:
     return np.append(0, np.cumsum(self.histories.ends - self._first_targets))
 
+  @functools.cached_property
+  def _slots(self) -> np.ndarray:
+    """Each history's events but the last, if it has any target."""
+    return (self.histories.lengths - 1) * (np.diff(self._target_offsets) > 0)
+
   def _with_targets(
     self,
     batch: Batch,
@@ -110,21 +115,28 @@ class Batcher(abc.ABC):
     targets[counted] = self.histories.items[events]
     return batch._replace(targets=targets, counted=counted)
 
+  def _with_every_target(
+    self,
+    batch: Batch,
+    events_BxL: np.ndarray,
+    ends_BxL: np.ndarray,
+    rng: np.random.Generator,
+  ) -> Batch:
+    """Adds what follows each event, if its previous basket ends in the row."""
+    next_BxL, counted_BxL = events_BxL * batch.valid + 1, batch.valid
+    if len(self._bounds) <= len(self.histories.opens):  # Some share a basket.
+      back_BxL = next_BxL - self._basket_start(next_BxL)
+      counted_BxL = batch.valid & (back_BxL <= batch.positions)
+      sources_BxL = np.arange(next_BxL.shape[1]) - back_BxL * counted_BxL
+      batch = batch._replace(sources=sources_BxL.astype(np.int32))
+    return self._with_targets(batch, next_BxL, counted_BxL, ends_BxL, rng)
+
 
 class PackedBatcher(Batcher):
   """Joins the shuffled histories end to end, and cuts them into full rows.
 
   A target whose previous basket ends in another row is left to another epoch.
   """
-
-  @property
-  def targets_per_epoch(self) -> int:
-    return int(self._target_offsets[-1])
-
-  @functools.cached_property
-  def _slots(self) -> np.ndarray:
-    """Each history's events but the last, if it has any target."""
-    return (self.histories.lengths - 1) * (np.diff(self._target_offsets) > 0)
 
   @functools.cached_property
   def _rows_per_epoch(self) -> int:
@@ -155,41 +167,22 @@ class PackedBatcher(Batcher):
       valid_BxL,
       item_sets(before, self.words),
     )
-    next_BxL, counted_BxL = events_BxL + 1, valid_BxL
-    if len(self._bounds) <= len(self.histories.opens):  # Some share a basket.
-      back_BxL = next_BxL - self._basket_start(next_BxL)
-      counted_BxL = valid_BxL & (back_BxL <= batch.positions)
-      sources_BxL = slot_L - back_BxL * counted_BxL
-      batch = batch._replace(sources=sources_BxL.astype(np.int32))
     ends_BxL = self.histories.ends[users[turn_BxL]]
-    return self._with_targets(batch, next_BxL, counted_BxL, ends_BxL, rng)
+    return self._with_every_target(batch, events_BxL, ends_BxL, rng)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
-class PrefixBatcher(Batcher):
-  """Samples the targets afresh each epoch, and groups them by prefix length."""
+class _BucketBatcher(Batcher):
+  """Gives each prefix a row, and groups the rows by length."""
 
-  prefixes_per_user: int
-
-  @property
-  def targets_per_epoch(self) -> int:
-    most = self.prefixes_per_user * len(self.histories)
-    return min(int(self._target_offsets[-1]), most)
-
-  @property
-  def _rows_per_epoch(self) -> int:
-    return self.targets_per_epoch
-
+  @abc.abstractmethod
   def _sample(self, rng: np.random.Generator) -> tuple[Histories, Histories]:
     """Returns prefixes, and what is left of each history from its target on."""
-    offsets, histories = self._target_offsets, self.histories
-    places = rng.choice(offsets[-1], self._rows_per_epoch, replace=False)
-    users = np.searchsorted(offsets, places, side="right") - 1
-    events = self._first_targets[users] + places - offsets[users]
-    return (
-      histories.between(histories.starts[users], self._basket_start(events)),
-      histories.between(events, histories.ends[users]),
-    )
+
+  @abc.abstractmethod
+  def _finish(
+    self, batch: Batch, rests: Histories, rng: np.random.Generator
+  ) -> Batch:
+    """Adds the targets."""
 
   @functools.cached_property
   def _row_lengths(self) -> np.ndarray:
@@ -213,7 +206,37 @@ class PrefixBatcher(Batcher):
       each[first : first + self._rows].padded(self._rows) for each in sample
     )
     length = int(self._row_lengths[self._bucket(prefixes).max()])
-    batch = windows(prefixes, length, self.words)
+    return self._finish(windows(prefixes, length, self.words), rests, rng)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class PrefixBatcher(_BucketBatcher):
+  """Samples the targets afresh each epoch."""
+
+  prefixes_per_user: int
+
+  @property
+  def targets_per_epoch(self) -> int:
+    most = self.prefixes_per_user * len(self.histories)
+    return min(int(self._target_offsets[-1]), most)
+
+  @property
+  def _rows_per_epoch(self) -> int:
+    return self.targets_per_epoch
+
+  def _sample(self, rng: np.random.Generator) -> tuple[Histories, Histories]:
+    offsets, histories = self._target_offsets, self.histories
+    places = rng.choice(offsets[-1], self._rows_per_epoch, replace=False)
+    users = np.searchsorted(offsets, places, side="right") - 1
+    events = self._first_targets[users] + places - offsets[users]
+    return (
+      histories.between(histories.starts[users], self._basket_start(events)),
+      histories.between(events, histories.ends[users]),
+    )
+
+  def _finish(
+    self, batch: Batch, rests: Histories, rng: np.random.Generator
+  ) -> Batch:
     return self._with_targets(
       batch,
       rests.starts[:, None],
@@ -221,3 +244,30 @@ class PrefixBatcher(Batcher):
       rests.ends[:, None],
       rng,
     )
+
+
+class HistoryBatcher(_BucketBatcher):
+  """Cuts each history into rows from its end, with a target at every slot."""
+
+  @functools.cached_property
+  def _pieces(self) -> np.ndarray:
+    return -(-self._slots // self.max_len)
+
+  @property
+  def _rows_per_epoch(self) -> int:
+    return int(self._pieces.sum())
+
+  def _sample(self, rng: np.random.Generator) -> tuple[Histories, Histories]:
+    counting = self.histories.between(0 * self._pieces, self._pieces)
+    order = rng.permutation(self._rows_per_epoch)
+    users, pieces = (each[order] for each in counting.events())
+    whole = self.histories[users]
+    cuts = whole.ends - 1 - pieces * self.max_len
+    return whole.between(whole.starts, cuts), whole.between(cuts, whole.ends)
+
+  def _finish(
+    self, batch: Batch, rests: Histories, rng: np.random.Generator
+  ) -> Batch:
+    events_BxL = rests.starts[:, None] + np.arange(-batch.items.shape[1], 0)
+    ends_BxL = np.broadcast_to(rests.ends[:, None], events_BxL.shape)
+    return self._with_every_target(batch, events_BxL, ends_BxL, rng)

@@ -3,13 +3,11 @@
 Shapes: B rows, L slots, T targets a row (L or 1), W words of an item set.
 """
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ppd_jax.data.histories import Histories
-
-BatchKind = Literal["packed", "prefix"]
 
 # Rows draw sampled items in groups of this many. One draw for a whole batch
 # makes noisy gradients, and one for each row takes longer than the model.
@@ -29,6 +27,7 @@ class Batch(NamedTuple):
     opens: [B, L] whether an event is the first of its basket.
     earlier: [B, W] the items that the row's first history met before the row
       began (see `ops.item_sets`). W is 0 unless the model asks for them.
+    seconds: [B, L] times, modulo 2^32, or None if the events have none.
     targets: [B, T] what follows each of the row's last T events. Training only.
     counted: [B, T] whether there is such a target.
     sources: [B, T] which of those T slots each target is forecast from, or None
@@ -41,6 +40,7 @@ class Batch(NamedTuple):
   valid: Any
   opens: Any
   earlier: Any
+  seconds: Any = None
   targets: Any = None
   counted: Any = None
   sources: Any = None
@@ -76,7 +76,12 @@ def gather(
   items_BxL[valid_BxL] = source.items[events_BxL[valid_BxL]]
   opens_BxL[valid_BxL] = source.opens[events_BxL[valid_BxL]]
   positions_BxL = (positions_BxL * valid_BxL).astype(np.int32)
-  return Batch(items_BxL, positions_BxL, valid_BxL, opens_BxL, earlier_BxW)
+  batch = Batch(items_BxL, positions_BxL, valid_BxL, opens_BxL, earlier_BxW)
+  if source.times is None:
+    return batch
+  seconds_BxL = np.zeros(valid_BxL.shape, np.uint32)
+  seconds_BxL[valid_BxL] = source.times[events_BxL[valid_BxL]] // 10**9
+  return batch._replace(seconds=seconds_BxL)
 
 
 def windows(histories: Histories, length: int, words: int = 0) -> Batch:

@@ -18,18 +18,21 @@ class Histories:
     opens: Beside `items`: whether an event is the first of its basket.
     starts: [U].
     ends: [U].
+    times: Beside `items`: nanoseconds, or None.
   """
 
   items: np.ndarray
   opens: np.ndarray
   starts: np.ndarray
   ends: np.ndarray
+  times: np.ndarray | None = None
 
   @classmethod
   def of_store(cls, store: EventStore, *, by_basket: bool) -> Self:
     """Every user's events. Without `by_basket` each is a basket of its own."""
     opens = store.opens_basket if by_basket else np.ones(len(store.items), bool)
-    return cls(store.items, opens, store.offsets[:-1], store.offsets[1:])
+    starts, ends = store.offsets[:-1], store.offsets[1:]
+    return cls(store.items, opens, starts, ends, store.times)
 
   @classmethod
   def of_lists(cls, lists: Iterable[Sequence[int] | np.ndarray]) -> Self:

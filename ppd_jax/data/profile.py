@@ -12,12 +12,14 @@ class Profile:
   """Describes the training events only, so that no target sways a default.
 
   Attributes:
+    users: Those with a training event.
     items: The size of the catalogue.
     events: Training events.
     typical_length: The length of the history that the median event is in.
     repeat_rate: The share of events whose item is in an earlier basket.
   """
 
+  users: int
   items: int
   events: int
   typical_length: int
@@ -36,7 +38,9 @@ class Profile:
 def profile(train: Histories, num_items: int) -> Profile:
   rows, events = train.events()
   if not len(events):
-    return Profile(items=num_items, events=0, typical_length=0, repeat_rate=0)
+    return Profile(
+      users=0, items=num_items, events=0, typical_length=0, repeat_rate=0
+    )
   basket = np.cumsum(train.opens[events])
   _, first, group = np.unique(
     rows * num_items + train.items[events],
@@ -44,6 +48,7 @@ def profile(train: Histories, num_items: int) -> Profile:
     return_inverse=True,
   )
   return Profile(
+    users=np.count_nonzero(train.lengths),
     items=num_items,
     events=len(events),
     typical_length=int(np.median(train.lengths[rows])),

@@ -12,6 +12,9 @@ from ppd_jax.errors import UserError
 
 _log = logging.getLogger(__name__)
 
+_SIMULATED = "simulated"
+_TFDS = "tfds:"
+
 
 def load_events(
   source: Any, settings: ReadSettings, *, check_order: bool = True
@@ -20,15 +23,19 @@ def load_events(
 
   Args:
     source: A file, folder or glob; a pandas, Polars or Arrow table; an event
-      store or the folder it was saved in; "simulated"; or a public set's name.
+      store or the folder it was saved in; "simulated"; a public set's name; or
+      "tfds:NAME".
     settings: How to read it.
     check_order: Whether to refuse a log without times that is sorted by item
       id. Histories that are only to be scored need no such check.
   """
   if isinstance(source, str) and source in downloads.PUBLIC_SETS:
     source = downloads.fetch(source)
-  store = _ready_store(source)
-  if store is None:
+  if isinstance(source, str) and source.startswith(_TFDS):
+    from ppd_jax.data import tfds  # An extra, and slow to import.
+
+    store = tfds.read_log(source.removeprefix(_TFDS), settings)
+  elif (ready := _ready_store(source)) is None:
     from ppd_jax.data import reader  # Only a raw log needs DuckDB.
 
     store = reader.read_log(source, settings)
@@ -39,6 +46,8 @@ def load_events(
       f"--{misplaced[0]} applies to a raw log, and this data is an event "
       "store already. Leave the flag out, or give --data the raw log."
     )
+  else:
+    store = ready
   store = filters.apply(store, settings)
   if store.dropped:
     causes = (f"{cause} {rows:,}" for cause, rows in store.dropped.items())
@@ -46,12 +55,19 @@ def load_events(
   return store
 
 
+def is_name(source: Any) -> bool:
+  """Whether `source` names a data set, rather than a path or a table."""
+  return isinstance(source, str) and (
+    source in (_SIMULATED, *downloads.PUBLIC_SETS) or source.startswith(_TFDS)
+  )
+
+
 def _ready_store(source: Any) -> EventStore | None:
   if isinstance(source, EventStore):
     return source
   if not isinstance(source, str | os.PathLike):
     return None
-  if source == "simulated":
+  if source == _SIMULATED:
     from ppd_jax.data import simulated
 
     return simulated.simulate()

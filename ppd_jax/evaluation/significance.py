@@ -1,5 +1,7 @@
 """Confidence intervals and paired tests over users."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy import special
 
@@ -27,3 +29,15 @@ def paired_test(first: np.ndarray, second: np.ndarray) -> dict[str, float]:
   else:
     p_value = mean == 0 or len(differences) == 1
   return {"difference": mean, "standard_error": error, "p": float(p_value)}
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+  """Adjusts p-values for their number (Holm 1979), keeping their order.
+
+  Of n values, the smallest is multiplied by n, the next by n - 1, and so on,
+  and none ends below an earlier one: .01, .04, .03 become .03, .06, .06.
+  """
+  order = np.argsort(p_values)
+  scaled = np.asarray(p_values)[order] * np.arange(len(order), 0, -1)
+  adjusted = np.maximum.accumulate(scaled).clip(max=1)
+  return adjusted[np.argsort(order)].tolist()

@@ -4,15 +4,18 @@ Shapes: B rows, L slots, N items, D features.
 """
 
 import dataclasses
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from flax import linen as nn
 import jax
-import numpy as np
 
-from ppd_jax.data.batches import Batch, BatchKind
+from ppd_jax.data.batches import Batch
 from ppd_jax.data.histories import Histories
 from ppd_jax.models import item_table
+from ppd_jax.models.settings import BatchKind
+
+if TYPE_CHECKING:
+  from ppd_jax.evaluation.judge import Judge
 
 # Flax collections: "params" (trained), "state" (moved outside the gradient)
 # and "counts" (fixed by the training events).
@@ -26,11 +29,6 @@ class Average(NamedTuple):
   count: Any
 
 
-class Validator(Protocol):
-  def __call__(self, weights: Weights, *, plain: bool) -> np.ndarray:
-    """Returns validation users' NDCG@10, by `plain_query` or by `query`."""
-
-
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Task:
   num_items: int
@@ -42,11 +40,27 @@ class Model(nn.Module):
 
   settings: Any
   task: Task
+  stage: str = "train"
 
   @property
   def batch_kind(self) -> BatchKind | None:
-    """The batches it trains on; None if it only counts."""
-    return "packed"
+    """The batches that this stage trains on; None if the model only counts."""
+    return self.settings.batch_kind
+
+  @property
+  def earlier_stages(self) -> dict[str, int]:
+    """The stages before "train", in order, and the epochs of each."""
+    return {}
+
+  @property
+  def frozen(self) -> tuple[str, ...]:
+    """The top-level parameters that this stage leaves alone."""
+    return ()
+
+  @property
+  def compares_rows(self) -> bool:
+    """Whether a row's loss depends on the rest of its batch."""
+    return False
 
   @property
   def window(self) -> int:
@@ -96,7 +110,7 @@ class Model(nn.Module):
 
   @nn.nowrap
   def calibrate(
-    self, weights: Weights, validate: Validator
+    self, weights: Weights, judge: "Judge"
   ) -> tuple[Weights, dict[str, float]]:
     """Fits settings on validation, after training.
 

@@ -1,7 +1,7 @@
 """The item vectors: lookup, the next-item loss, and scores.
 
-Shapes: B rows, T targets a row, G groups of rows, N items,
-D features, S sampled items.
+Shapes: B rows, T targets a row, G groups of rows, N items, D features,
+S sampled items, K intentions.
 """
 
 from typing import Any
@@ -13,7 +13,8 @@ import numpy as np
 
 from ppd_jax.data.batches import ROWS_SHARING_A_SAMPLE, Batch
 from ppd_jax.models import layers
-from ppd_jax.ops import losses, noise
+from ppd_jax.models.settings import Loss
+from ppd_jax.ops import item_sets, losses, noise, sampled_losses
 
 # Negatives are drawn in proportion to count ** this, as in word2vec.
 _SAMPLING_POWER = 0.75
@@ -42,6 +43,7 @@ class ItemTable(nn.Module):
     tied: Whether items are scored with the vectors they are read with.
     biased: Whether each item's score has a learned offset.
     unit: Whether the vectors that score items are scaled to length 1.
+    output_dim: The width of untied output vectors, if not `dim`.
   """
 
   num_items: int
@@ -49,10 +51,12 @@ class ItemTable(nn.Module):
   tied: bool = True
   biased: bool = True
   unit: bool = False
+  output_dim: int | None = None
 
   def setup(self) -> None:
     shape = (self.num_items, self.dim)
     self.inputs = self.param("inputs", layers.SMALL, shape)
+    shape = (self.num_items, self.output_dim or self.dim)
     self.outputs = (
       self.inputs if self.tied else self.param("outputs", layers.SMALL, shape)
     )
@@ -73,20 +77,19 @@ class ItemTable(nn.Module):
     self,
     h: jax.Array,
     batch: Batch,
-    *,
-    negatives: int | None,
+    loss: Loss,
     excluded: jax.Array | None = None,
   ) -> jax.Array:
-    """Sums the softmax loss of [B, T, D] outputs over the batch's targets.
+    """Sums the next-item loss over the batch's targets.
 
     Args:
-      h: The outputs.
+      h: [B, T, D] outputs, or [B, T, K, D] to score by the best of K.
       batch: Their targets.
-      negatives: How many items to sample, or None for the full softmax.
-      excluded: [B, T, W] item sets to leave out of the softmax.
+      loss: Which loss.
+      excluded: [B, T, W] item sets to leave out of the negatives.
     """
     h, excluded = batch.at_sources(h), batch.at_sources(excluded)
-    if negatives is None:
+    if loss.name == "softmax" and h.ndim == 3:
       return losses.softmax_loss(
         _flat(h),
         *self._scoring(slice(None)),
@@ -94,18 +97,30 @@ class ItemTable(nn.Module):
         counted_T=batch.counted.ravel(),
         excluded_TxW=_flat(excluded),
       )
-    seeds_G = batch.seeds[::ROWS_SHARING_A_SAMPLE]
-    sampled_GxS, probability_GxS = self._sample(seeds_G, negatives)
-    loss = jax.vmap(losses.sampled_softmax_loss, (0, None, 0))
-    return loss(
-      _grouped(h),
-      self._scoring,
-      _grouped(batch.targets),
-      counted_T=_grouped(batch.counted),
-      sampled_S=sampled_GxS,
-      probability_S=probability_GxS,
-      excluded_TxW=_grouped(excluded),
-    ).sum()
+    true_BxT = self.logits(h, batch.targets)
+    if loss.name == "bce":
+      each = sampled_losses.bce(true_BxT, *self._own_sample(h, batch, loss))
+      return jnp.where(batch.counted, each, 0).sum()
+    rows = len(h) if loss.name == "softmax" else ROWS_SHARING_A_SAMPLE
+    h, true, targets, counted, excluded = jax.tree.map(
+      lambda array: _grouped(array, rows),
+      (h, true_BxT, batch.targets, batch.counted, excluded),
+    )
+    items_GxS, probability_GxS = self._sample(batch.seeds[::rows], loss)
+    vectors_GxSxD, biases_GxS = self._scoring(items_GxS)
+    logits_GxTxS = jnp.einsum("gt...d,gsd->gt...s", h, vectors_GxSxD)
+    if h.ndim == 4:
+      logits_GxTxS = logits_GxTxS.max(2)
+    logits_GxTxS += biases_GxS[:, None]
+    dropped_GxTxS = targets[..., None] == items_GxS[:, None]
+    if excluded is not None:
+      dropped_GxTxS |= jax.vmap(item_sets.contains_each)(excluded, items_GxS)
+    scored = true, logits_GxTxS, dropped_GxTxS
+    if loss.name == "gbce":
+      each = sampled_losses.gbce(*scored, self.num_items)
+    else:
+      each = jax.vmap(sampled_losses.sampled_softmax)(*scored, probability_GxS)
+    return jnp.where(counted, each, 0).sum()
 
   def scores(self, h: jax.Array, items: slice) -> jax.Array:
     """Scores a slice of the catalogue against [..., D] outputs."""
@@ -114,9 +129,16 @@ class ItemTable(nn.Module):
     return (products + biases).reshape(*h.shape[:-1], -1)
 
   def logits(self, h: jax.Array, items: jax.Array) -> jax.Array:
-    """Scores one item against each output."""
+    """Scores one item against each output, or the best of each K."""
     vectors, biases = self._scoring(items)
+    if h.ndim > vectors.ndim:
+      return (h * vectors[..., None, :]).sum(-1).max(-1) + biases
     return (h * vectors).sum(-1) + biases
+
+  def uniform(self, seeds_B: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    """Draws [B, *shape] items."""
+    words = noise.random_words(seeds_B, shape, stream=0)
+    return (words % self.num_items).astype(int)
 
   def log_normalisers(
     self, h: jax.Array, excluded: jax.Array | None, wanted: jax.Array
@@ -129,9 +151,30 @@ class ItemTable(nn.Module):
     vectors = self.outputs[items]
     return layers.unit(vectors) if self.unit else vectors, self.bias[items]
 
-  def _sample(
-    self, seeds_G: jax.Array, count: int
+  def _own_sample(
+    self, h: jax.Array, batch: Batch, loss: Loss
   ) -> tuple[jax.Array, jax.Array]:
+    """Scores uniform items for each target, and marks the history's own."""
+    queries = batch.targets.shape[1]
+    items_BxTxS = self.uniform(batch.seeds, (queries, loss.negatives))
+    past_BxTxL = layers.visibility(batch.positions, causal=True)[:, -queries:]
+    met_BxTxS = (
+      (items_BxTxS[..., None] == batch.items[:, None, None])
+      & past_BxTxL[:, :, None]
+    ).any(-1)
+    dropped_BxTxS = met_BxTxS | (items_BxTxS == batch.targets[..., None])
+    return self.logits(h[:, :, None], items_BxTxS), dropped_BxTxS
+
+  def _sample(
+    self, seeds_G: jax.Array, loss: Loss
+  ) -> tuple[jax.Array, jax.Array]:
+    """Returns [G, S] items, and the probability of drawing each."""
+    count = loss.negatives
+    if loss.name != "sampled_softmax":
+      every_1xN = jnp.arange(self.num_items)[None]
+      drawn = loss.name == "gbce"
+      items_GxS = self.uniform(seeds_G, (count,)) if drawn else every_1xN
+      return items_GxS, jnp.full(items_GxS.shape, 1 / self.num_items)
     bounds: jax.Array = self.get_variable("counts", "ticket_bounds")
     tickets_GxS = noise.random_words(seeds_G, (count,), stream=0) % bounds[-1]
     items_GxS = jnp.searchsorted(bounds, tickets_GxS, side="right") - 1
@@ -142,12 +185,8 @@ def _flat(array: Any) -> Any:
   return None if array is None else array.reshape(-1, array.shape[-1])
 
 
-def _grouped(array: Any) -> Any:
-  """Joins the [B, T, ...] rows that share a sample into [G, more T, ...]."""
-  if array is None:
-    return None
+def _grouped(array: jax.Array, size: int) -> jax.Array:
+  """Joins each `size` of the [B, T, ...] rows, into [G, size * T, ...]."""
   rows, targets, *rest = array.shape
-  padding = [(0, -rows % ROWS_SHARING_A_SAMPLE)] + [(0, 0)] * (array.ndim - 1)
-  return jnp.pad(array, padding).reshape(
-    -1, ROWS_SHARING_A_SAMPLE * targets, *rest
-  )
+  padding = [(0, -rows % size)] + [(0, 0)] * (array.ndim - 1)
+  return jnp.pad(array, padding).reshape(-1, size * targets, *rest)

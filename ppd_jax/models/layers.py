@@ -10,17 +10,31 @@ import zlib
 from flax import linen as nn
 import jax
 
+from ppd_jax.data.batches import Batch
 from ppd_jax.ops import attention, noise
 
 SMALL = nn.initializers.normal(0.02)
+_BY_FAN_IN = nn.initializers.lecun_normal()
 
-LayerNorm = functools.partial(nn.LayerNorm, epsilon=1e-5)
+EPSILON = 1e-5
+LayerNorm = functools.partial(nn.LayerNorm, epsilon=EPSILON)
 
 
 def visibility(positions_BxL: jax.Array, *, causal: bool) -> jax.Array:
   return jax.vmap(functools.partial(attention.visibility, causal=causal))(
     positions_BxL
   )
+
+
+def stream(*names: str) -> int:
+  """Numbers a source of noise, so that no two are related."""
+  return zlib.crc32("/".join(names).encode())
+
+
+def reseeded(batch: Batch, name: str) -> Batch:
+  """The same rows, for another pass with noise of its own."""
+  seeds_B = noise.random_words(batch.seeds, (), stream=stream(name))
+  return batch._replace(seeds=seeds_B)
 
 
 def unit(x: jax.Array) -> jax.Array:
@@ -44,8 +58,7 @@ class Dropout(nn.Module):
   def __call__(self, x: jax.Array, seeds_B: jax.Array | None) -> jax.Array:
     if seeds_B is None or not self.rate:
       return x
-    stream = zlib.crc32("/".join(self.path).encode())
-    return noise.dropout(x, seeds_B, rate=self.rate, stream=stream)
+    return noise.dropout(x, seeds_B, rate=self.rate, stream=stream(*self.path))
 
 
 class Attention(nn.Module):
@@ -53,6 +66,7 @@ class Attention(nn.Module):
 
   num_heads: int = 1
   dropout: float = 0.0
+  kernel_init: nn.initializers.Initializer = _BY_FAN_IN
 
   @nn.compact
   def __call__(
@@ -64,7 +78,9 @@ class Attention(nn.Module):
     bias_HxTxL: jax.Array | None = None,
   ) -> jax.Array:
     def heads(name: str, x: jax.Array) -> jax.Array:
-      projected = Dense(x.shape[-1], use_bias=False, name=name)(x)
+      projected = Dense(
+        x.shape[-1], use_bias=False, kernel_init=self.kernel_init, name=name
+      )(x)
       return projected.reshape(*x.shape[:2], self.num_heads, -1).swapaxes(1, 2)
 
     weights_BxHxTxL = jax.vmap(attention.attention_weights, (0, 0, 0, None))(
@@ -84,9 +100,11 @@ class FeedForward(nn.Module):
   width: int
   dropout: float
   activation: Callable[[jax.Array], jax.Array] = nn.relu
+  kernel_init: nn.initializers.Initializer = _BY_FAN_IN
 
   @nn.compact
   def __call__(self, x: jax.Array, seeds_B: jax.Array | None) -> jax.Array:
-    hidden = self.activation(Dense(self.width, name="up")(x))
-    output = Dense(x.shape[-1], name="down")(hidden)
+    dense = functools.partial(Dense, kernel_init=self.kernel_init)
+    hidden = self.activation(dense(self.width, name="up")(x))
+    output = dense(x.shape[-1], name="down")(hidden)
     return Dropout(self.dropout)(output, seeds_B)

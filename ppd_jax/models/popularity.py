@@ -9,10 +9,6 @@ from ppd_jax.models.base import Model
 
 class Popularity(Model):
   @property
-  def batch_kind(self) -> None:
-    return None
-
-  @property
   def window(self) -> int:
     return 1
 

@@ -13,9 +13,10 @@ import numpy as np
 
 from ppd_jax.data.batches import Batch
 from ppd_jax.data.histories import Histories
-from ppd_jax.models import calibration, followers
+from ppd_jax.evaluation.judge import Judge
+from ppd_jax.models import calibration, evidence
 from ppd_jax.models.backbone import Backbone
-from ppd_jax.models.base import Average, Model, Validator, Weights
+from ppd_jax.models.base import Average, Model, Weights
 from ppd_jax.models.item_table import ItemTable
 from ppd_jax.models.repeats import RepeatHead, Repeats, repeat_loss
 from ppd_jax.models.settings import PPDBayesSettings
@@ -71,14 +72,16 @@ class PPDBayes(Model):
 
   @nn.nowrap
   def count(self, histories: Histories) -> dict[str, Any]:
-    table = followers.count(histories, self.task.num_items)
-    return super().count(histories) | {"followers": table}
+    counts = super().count(histories)
+    if self.settings.blend:
+      counts["evidence"] = evidence.count(histories, self.task.num_items)
+    return counts
 
   def objective(self, batch: Batch) -> tuple[jax.Array, dict[str, Average]]:
     s = self.settings
     if self.is_mutable_collection("state"):
       for name, value in calibration.before_validation(s).items():
-        self.put_variable("state", name, jnp.float32(value))
+        self.put_variable("state", name, value)
     h_BxLxD, repeats = self._encode(batch, batch.targets.shape[1])
     seen_BxLxW = self._seen(batch)
     loss, repeat_BxL = jnp.zeros(()), jnp.zeros_like(batch.counted)
@@ -91,14 +94,15 @@ class PPDBayes(Model):
     loss += self.items.loss(
       h_BxLxD,
       batch._replace(counted=batch.counted & ~repeat_BxL),
-      negatives=s.sample_size,
-      excluded=seen_BxLxW,
+      s.item_loss,
+      seen_BxLxW,
     )
     return loss, {}
 
   def plain_query(self, batch: Batch) -> Mixture:
     forecasts = self._forecast(batch, self._seen(batch), last=1)
-    return self._mix([(forecasts, batch, jnp.ones((len(batch.items), 1)))])
+    parts = [(forecasts, batch, jnp.ones((len(batch.items), 1)))]
+    return self._mix(parts, batch.valid.astype(float))
 
   def query(self, batch: Batch) -> Mixture:
     """Mixes the forecasts from the whole history and from each short suffix."""
@@ -117,13 +121,15 @@ class PPDBayes(Model):
       _may_restart(batch)[:, starts_R],
     )
     ends_R = np.flatnonzero(slot == length - 1)
-    return self._mix([
-        (_pick(whole, np.s_[-1:]), batch, weights_BxH[:, :1]),
-        (_pick(suffixes, ends_R), rows, weights_BxH[:, 1:]),
-    ])  # fmt: skip
+    parts = [
+      (_pick(whole, np.s_[-1:]), batch, weights_BxH[:, :1]),
+      (_pick(suffixes, ends_R), rows, weights_BxH[:, 1:]),
+    ]
+    keeps_HxL = np.append(0, starts_R)[:, None] <= np.arange(length)
+    return self._mix(parts, (weights_BxH @ keeps_HxL) * batch.valid)
 
   def score(self, query: Mixture, items: slice) -> jax.Array:
-    """The log probability of being next, plus the followers' bonus."""
+    """The log probability of being next, plus the blend of counts."""
     logits_BxHxN = self.items.scores(query.h_BxHxD, items)
     # An excluded item's logit has no bound; no probability is above 1.
     shares_BxHxN = jnp.exp(
@@ -163,9 +169,9 @@ class PPDBayes(Model):
 
   @nn.nowrap
   def calibrate(
-    self, weights: Weights, validate: Validator
+    self, weights: Weights, judge: Judge
   ) -> tuple[Weights, dict[str, float]]:
-    return calibration.choose(self.settings, self.task, weights, validate)
+    return calibration.choose(self.settings, weights, judge)
 
   def _encode(
     self, batch: Batch, last: int
@@ -302,7 +308,11 @@ class PPDBayes(Model):
       )
     )
 
-  def _mix(self, parts: list[tuple[Forecasts, Batch, jax.Array]]) -> Mixture:
+  def _mix(
+    self,
+    parts: list[tuple[Forecasts, Batch, jax.Array]],
+    relevance_BxL: jax.Array,
+  ) -> Mixture:
     """Joins forecasts, each with the rows it came from and [B, T] weights."""
     weighted, repeats_BxN = [], None
     if not self.task.filter_seen:
@@ -317,15 +327,13 @@ class PPDBayes(Model):
     h, log_scale, masked = jax.tree.map(
       lambda *arrays: jnp.concatenate(arrays, 1), *weighted
     )
-    state = self.variables["state"]
-    if repeats_BxN is not None:
-      repeats_BxN *= state["repeat_boost"]
-    evidence_BxN = followers.evidence(
-      self.get_variable("counts", "followers"), parts[0][1]
-    )
-    return Mixture(
-      h, log_scale, masked, repeats_BxN, state["follower_weight"] * evidence_BxN
-    )
+    bonus_BxN = jnp.zeros((1, self.task.num_items))
+    if self.settings.blend:
+      tables = self.get_variable("counts", "evidence")
+      features = evidence.features(tables, parts[0][1], relevance_BxL)
+      blend_F = self.get_variable("state", "blend")
+      bonus_BxN += sum(w * x for w, x in zip(blend_F, features, strict=True))
+    return Mixture(h, log_scale, masked, repeats_BxN, bonus_BxN)
 
 
 def _pick(arrays: Any, slots: Any) -> Any:

@@ -11,12 +11,12 @@ from flax import linen as nn
 import jax
 import jax.numpy as jnp
 
-from ppd_jax.data.batches import Batch, BatchKind
+from ppd_jax.data.batches import Batch
 from ppd_jax.models import layers
-from ppd_jax.models.base import Average
+from ppd_jax.models.base import Average, Model
 from ppd_jax.models.encoder_model import EncoderModel
 from ppd_jax.models.item_table import ItemTable
-from ppd_jax.models.settings import PPDPlusSettings
+from ppd_jax.models.settings import OneBlockSettings, PPDPlusSettings
 from ppd_jax.ops import attention, drift, fuzzy, pca, selection
 
 
@@ -30,11 +30,26 @@ class Trace(NamedTuple):
   similarity_BxTxL: jax.Array
   kept_BxTxL: jax.Array
 
+  @property
+  def centroid_sums(self) -> Average:
+    """Eq. (33)'s numerators and denominators."""
+    sums = self.clustering
+    return Average(sums.pull_CxD.sum(0), sums.mass_C.sum(0))
+
+
+def advance_centroids(model: Model, sums: Average) -> None:
+  centroids_CxD = fuzzy.move_centroids(
+    model.get_variable("state", "centroids"),
+    *sums,
+    decay=model.settings.centroid_decay,
+  )
+  model.put_variable("state", "centroids", centroids_CxD)
+
 
 class Finish(nn.Module):
   """Eq. (29) to (31), after an optional residual that the paper lacks."""
 
-  settings: PPDPlusSettings
+  settings: OneBlockSettings
 
   @nn.compact
   def __call__(
@@ -132,10 +147,6 @@ class PPDPlus(EncoderModel):
 
   settings: PPDPlusSettings
 
-  @property
-  def batch_kind(self) -> BatchKind:
-    return "packed" if self.settings.context == "causal" else "prefix"
-
   def setup(self) -> None:
     s = self.settings
     self.items = ItemTable(self.task.num_items, s.dim, tied=False)
@@ -199,21 +210,16 @@ class PPDPlus(EncoderModel):
     h_BxTxD = self.cls_encoder(
       x_BxLxD, self.positions, trace.kept_BxTxL, batch.seeds
     )
-    loss = self.items.loss(h_BxTxD, batch, negatives=self.settings.sample_size)
+    loss = self.items.loss(h_BxTxD, batch, s.item_loss)
     loss += s.cluster_weight * trace.clustering.loss.sum()
     if s.encoder_weight:
       loss += s.encoder_weight * self.items.loss(
-        trace.h_BxLxD[:, -queries:], batch, negatives=s.negatives
+        trace.h_BxLxD[:, -queries:], batch, s.item_loss.sampled
       )
     return loss, self._statistics(trace, batch)
 
   def advance(self, statistics: dict[str, Average]) -> None:
-    centroids_CxD = fuzzy.move_centroids(
-      self.get_variable("state", "centroids"),
-      *statistics["centroids"],
-      decay=self.settings.centroid_decay,
-    )
-    self.put_variable("state", "centroids", centroids_CxD)
+    advance_centroids(self, statistics["centroids"])
 
   def explain(self, batch: Batch) -> tuple[jax.Array, jax.Array]:
     """Drift is the KL value, and relevance the selection mask."""
@@ -242,9 +248,7 @@ class PPDPlus(EncoderModel):
     kept_BxT = trace.kept_BxTxL.sum(-1, dtype=jnp.float32) / past_BxT
     histories = (valid_BxL & (batch.positions == 0)).sum()
     return {
-      "centroids": Average(
-        clustering.pull_CxD.sum(0), clustering.mass_C.sum(0)
-      ),
+      "centroids": trace.centroid_sums,
       "encoder_variance": Average(scatter / self.settings.dim, events),
       "centroid_spread": Average(
         self.get_variable("state", "centroids").var(0).mean(), 1

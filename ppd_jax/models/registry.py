@@ -5,6 +5,7 @@ import pkgutil
 from typing import TYPE_CHECKING
 
 from ppd_jax.errors import UserError
+from ppd_jax.models import peer_settings as peers
 from ppd_jax.models import settings
 
 if TYPE_CHECKING:
@@ -21,18 +22,35 @@ class Entry:
     return pkgutil.resolve_name(self.location)
 
 
+def _built_in(location: str, own: type[settings.ModelSettings]) -> Entry:
+  return Entry(f"ppd_jax.models.{location}", own)
+
+
 DEFAULT = "ppd_bayes"
 MODELS = {
-  "ppd_bayes": Entry(
-    "ppd_jax.models.ppd_bayes:PPDBayes", settings.PPDBayesSettings
+  "ppd_bayes": _built_in("ppd_bayes:PPDBayes", settings.PPDBayesSettings),
+  "ppd_plus": _built_in("ppd_plus:PPDPlus", settings.PPDPlusSettings),
+  "ppd": _built_in("ppd:PPD", peers.PPDSettings),
+  "iocrec": _built_in("iocrec:IOCRec", peers.IOCRecSettings),
+  "popularity": _built_in("popularity:Popularity", settings.ModelSettings),
+  "sasrec": _built_in("sasrec:SASRec", settings.MultiHeadSettings),
+  "bert4rec": _built_in("bert4rec:BERT4Rec", peers.BERT4RecSettings),
+  "gru4rec": _built_in("gru4rec:GRU4Rec", peers.GRU4RecSettings),
+  "caser": _built_in("caser:Caser", peers.CaserSettings),
+  "dssrec": _built_in("dssrec:DSSRec", peers.DSSRecSettings),
+  "s3rec": _built_in("s3rec:S3Rec", peers.S3RecSettings),
+  "cl4srec": _built_in("contrastive:CL4SRec", peers.CL4SRecSettings),
+  "coserec": _built_in("contrastive:CoSeRec", peers.CoSeRecSettings),
+  "reformer": _built_in("sparse_attention:Reformer", peers.ReformerSettings),
+  "routing": _built_in("sparse_attention:Routing", peers.RoutingSettings),
+  "longformer_sw": _built_in(
+    "sparse_attention:LongformerSW", settings.OneBlockSettings
   ),
-  "popularity": Entry(
-    "ppd_jax.models.popularity:Popularity", settings.ModelSettings
+  "longformer_dw": _built_in(
+    "sparse_attention:LongformerDW", settings.OneBlockSettings
   ),
-  "ppd_plus": Entry(
-    "ppd_jax.models.ppd_plus:PPDPlus", settings.PPDPlusSettings
-  ),
-  "sasrec": Entry("ppd_jax.models.sasrec:SASRec", settings.MultiHeadSettings),
+  "dsan": _built_in("dsan:DSAN", peers.DSANSettings),
+  "hstu": _built_in("hstu:HSTU", peers.HSTUSettings),
 }
 
 

@@ -4,7 +4,7 @@ They live apart from the models so that flags are parsed without importing JAX.
 """
 
 import dataclasses
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 from ppd_jax.errors import UserError
 from ppd_jax.settings import Settings, setting
@@ -14,6 +14,23 @@ if TYPE_CHECKING:
 
 # Above this many items, the full softmax costs far more than the encoder.
 _FULL_SOFTMAX_ITEMS = 40_000
+_MOST_BCE_NEGATIVES = 32
+
+# Packed: several histories a row, and a target at every slot. History: the same
+# with one history a row. Prefix: one history, and one target after it.
+BatchKind = Literal["packed", "history", "prefix"]
+LossName = Literal["softmax", "sampled_softmax", "bce", "gbce"]
+
+
+class Loss(NamedTuple):
+  name: LossName
+  negatives: int
+
+  @property
+  def sampled(self) -> "Loss":
+    """The nearest loss that does not score the whole catalogue."""
+    whole = self.name == "softmax"
+    return self._replace(name="sampled_softmax") if whole else self
 
 
 def _sparse(data: "Profile") -> bool:
@@ -27,10 +44,22 @@ def _clamp(value: float, low: int, high: int) -> int:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ModelSettings(Settings):
-  """The settings of a model that has none."""
+  """The sizes that any model takes, so that one command line suits all."""
 
-  @classmethod
-  def defaults(cls, data: "Profile") -> dict[str, Any]:
+  max_len: int = setting(
+    50, "The latest events that the model reads.", at_least=2, at_most=2048
+  )
+  dim: int = setting(64, "Width of item vectors.", at_least=2, at_most=4096)
+  num_blocks: int = setting(
+    2, "Encoder blocks, in models that stack them.", at_least=1, at_most=64
+  )
+
+  @property
+  def batch_kind(self) -> BatchKind | None:
+    """The batches that the model trains on; None if it only counts."""
+    return None
+
+  def defaults(self, data: "Profile") -> dict[str, Any]:
     """Values for the model and training settings that the user left unset."""
     return {}
 
@@ -39,44 +68,63 @@ class ModelSettings(Settings):
 class EncoderSettings(ModelSettings):
   """What every neural model has."""
 
-  max_len: int = setting(
-    50, "The latest events that the model reads.", at_least=2, at_most=2048
-  )
-  dim: int = setting(64, "Width of item vectors.", at_least=2, at_most=4096)
-  num_blocks: int = setting(2, "Encoder blocks.", at_least=1, at_most=64)
   dropout: float = setting(0.2, "Dropout rate.", at_least=0, below=1)
-  loss: Literal["softmax", "sampled_softmax"] = setting(
-    "softmax", "The next-item loss."
+  loss: LossName | None = setting(
+    None,
+    "The next-item loss. Unset: the model's own, or sampled_softmax in place "
+    "of a softmax over a large catalogue.",
   )
   negatives: int = setting(
-    256, "Items drawn for a sampled loss.", at_least=1, at_most=65_536
+    256,
+    "Items drawn for a sampled loss; 1 for bce.",
+    at_least=1,
+    at_most=65_536,
   )
 
-  @property
-  def sample_size(self) -> int | None:
-    """How many items the next-item loss samples; None for all of them."""
-    return self.negatives if self.loss == "sampled_softmax" else None
+  # The model's own values for any setting, in place of those that follow a log.
+  own: ClassVar[dict[str, Any]] = {}
 
-  @classmethod
-  def defaults(cls, data: "Profile") -> dict[str, Any]:
+  @property
+  def batch_kind(self) -> BatchKind:
+    return "packed"
+
+  @property
+  def item_loss(self) -> Loss:
+    if self.loss == "bce" and self.negatives > _MOST_BCE_NEGATIVES:
+      raise UserError(
+        f"--loss=bce draws at most {_MOST_BCE_NEGATIVES} --negatives for each "
+        "target. Use --loss=gbce for more."
+      )
+    return Loss(self.loss or "softmax", self.negatives)
+
+  def defaults(self, data: "Profile") -> dict[str, Any]:
     max_len = 100 if data.typical_length > 60 else 50
     if data.repeats and data.typical_length > 100:
       max_len = 200  # Only an item in the window can be repeated.
-    # About 100 steps an epoch, within what one step handles well.
-    batch_size = 8 * _clamp(data.events / (800 * max_len), 1, 4)
-    batch_size *= _clamp(data.events / 2e6, 1, 8)
-    steps = data.events / (batch_size * max_len)
-    epochs = min(14 if _sparse(data) else 20, _clamp(2e7 / data.events, 3, 20))
     large = data.items > _FULL_SOFTMAX_ITEMS
+    loss = self.loss or self.own.get("loss", "softmax")
     return {
       "max_len": max_len,
       "dropout": 0.4 if _sparse(data) else 0.3 if data.density < 150 else 0.1,
-      "loss": "sampled_softmax" if large else "softmax",
-      "negatives": 1024 if large else 256,
-      "batch_size": batch_size,
-      # A small log needs more epochs to make enough steps.
-      "epochs": max(epochs, _clamp(1000 / steps, 1, 100)),
+      **self._schedule(data, max_len),
+      **self.own,
+      "loss": "sampled_softmax" if large and loss == "softmax" else loss,
+      "negatives": 1 if loss == "bce" else 1024 if large else 256,
     }
+
+  def _schedule(self, data: "Profile", max_len: int) -> dict[str, int]:
+    """About 100 steps an epoch, within what one step handles well."""
+    rows, most = {
+      "packed": (data.events / max_len, 32),
+      "history": (data.events / min(max_len, data.typical_length), 128),
+      "prefix": (min(data.events, 10 * data.users), 256),
+    }[self.batch_kind]
+    batch_size = 8 * _clamp(rows / 800, 1, most // 8)
+    batch_size *= _clamp(data.events / 2e6, 1, 256 // most)
+    epochs = min(14 if _sparse(data) else 20, _clamp(2e7 / data.events, 3, 20))
+    # A small log needs more epochs to make enough steps.
+    least = _clamp(1000 * batch_size / rows, 1, 100)
+    return {"batch_size": batch_size, "epochs": max(epochs, least)}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -92,7 +140,34 @@ class MultiHeadSettings(EncoderSettings):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PPDPlusSettings(EncoderSettings):
+class OneBlockSettings(EncoderSettings):
+  """PPD+'s encoder, which its baselines share."""
+
+  residual: bool = setting(True, "Add attention's input to its output.")
+
+  own = {"num_blocks": 1}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class GroupingSettings(OneBlockSettings):
+  clusters: int = setting(10, "Groups of events.", at_least=2, at_most=1024)
+  keep_share: float = setting(
+    0.5, "Share kept by --selection=share or random.", above=0, at_most=1
+  )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CentroidSettings(GroupingSettings):
+  centroid_decay: float = setting(
+    0.99, "Share of a centroid kept at each step.", at_least=0, at_most=1
+  )
+  cluster_weight: float = setting(
+    1e-4, "Weight of the cluster loss.", at_least=0
+  )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PPDPlusSettings(CentroidSettings):
   """The defaults depart from the paper; launch/flags/paper/ follows it."""
 
   context: Literal["causal", "full"] = setting(
@@ -100,14 +175,7 @@ class PPDPlusSettings(EncoderSettings):
     "Whether encoder 1 and the cuts look back only, so that one pass trains "
     "every prefix, or both ways, as in the paper.",
   )
-  clusters: int = setting(10, "Fuzzy clusters.", at_least=2, at_most=1024)
   fuzzifier: float = setting(1.1, "Softness of the memberships.", above=1)
-  centroid_decay: float = setting(
-    0.99, "Share of a centroid kept at each step.", at_least=0, at_most=1
-  )
-  cluster_weight: float = setting(
-    1e-4, "Weight of the cluster loss.", at_least=0
-  )
   encoder_weight: float = setting(
     1.0,
     "Weight of encoder 1's own next-item loss, which stops its collapse.",
@@ -116,13 +184,9 @@ class PPDPlusSettings(EncoderSettings):
   selection: Literal[
     "positive", "mean", "mean_sd", "share", "random", "none"
   ] = setting("positive", "Which earlier segments are kept.")
-  keep_share: float = setting(
-    0.5, "Share kept by --selection=share or random.", above=0, at_most=1
-  )
   sign: Literal["mean", "largest"] = setting(
     "mean", "How a principal direction's sign is fixed."
   )
-  residual: bool = setting(True, "Add attention's input to its output.")
   count_from: Literal["cls", "oldest"] = setting(
     "cls", "Where encoder 2's positions start."
   )
@@ -130,16 +194,20 @@ class PPDPlusSettings(EncoderSettings):
     True, "Add the latest item's vector to the CLS token."
   )
 
-  @classmethod
-  def defaults(cls, data: "Profile") -> dict[str, Any]:
-    return super().defaults(data) | {"num_blocks": 1}
+  @property
+  def batch_kind(self) -> BatchKind:
+    return "packed" if self.context == "causal" else "prefix"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PPDBayesSettings(MultiHeadSettings):
+class TransformerSettings(MultiHeadSettings):
   ffn_ratio: int = setting(
     2, "Feed-forward width over --dim.", at_least=1, at_most=16
   )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PPDBayesSettings(TransformerSettings):
   exclude_seen: bool = setting(
     True, "Leave a history's own items out of its softmax."
   )
@@ -149,16 +217,8 @@ class PPDBayesSettings(MultiHeadSettings):
     at_least=0,
     at_most=30,
   )
-  repeat_boost: float | None = setting(
-    None,
-    "Multiplies the odds of a repeat. Unset, it is chosen on validation.",
-    above=0,
-  )
-  follower_weight: float | None = setting(
-    None,
-    "Weight of how often an item followed the latest ones. Unset, it is chosen "
-    "on validation.",
-    at_least=0,
+  blend: bool = setting(
+    True, "Add counts of pairs and trends to scores, weighted on validation."
   )
   restarts: int = setting(
     12,
@@ -174,8 +234,15 @@ class PPDBayesSettings(MultiHeadSettings):
     at_most=1,
   )
 
-  @classmethod
-  def defaults(cls, data: "Profile") -> dict[str, Any]:
+  def __post_init__(self) -> None:
+    super().__post_init__()
+    if self.loss in ("bce", "gbce"):
+      raise UserError(
+        f"--loss={self.loss} gives no likelihood, which ppd_bayes needs. Use "
+        "softmax or sampled_softmax, or another --model."
+      )
+
+  def defaults(self, data: "Profile") -> dict[str, Any]:
     chosen = super().defaults(data)
     chosen["exclude_seen"] = data.items <= _FULL_SOFTMAX_ITEMS
     if not _sparse(data):

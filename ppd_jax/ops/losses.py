@@ -1,10 +1,8 @@
 """Softmax losses that never hold every position's logits at once.
 
-Shapes: T positions, D features, F = D + 1, N items, S sampled items, W words of
-an item set.
+Shapes: T positions, D features, F = D + 1, N items, W words of an item set.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -167,32 +165,3 @@ def softmax_loss(
   true_T = (h_TxD * table_NxD[targets_T]).sum(-1) + bias_N[targets_T]
   total = _summed_normalisers(h_TxD, table_NxD, bias_N, counted_T, excluded_TxW)
   return total - jnp.where(counted_T, true_T, 0).sum()
-
-
-def sampled_softmax_loss(
-  h_TxD: jax.Array,
-  look_up: Callable[[jax.Array], tuple[jax.Array, jax.Array]],
-  targets_T: jax.Array,
-  *,
-  counted_T: jax.Array,
-  sampled_S: jax.Array,
-  probability_S: jax.Array,
-  excluded_TxW: jax.Array | None = None,
-) -> jax.Array:
-  """Estimates `softmax_loss` from a sample of items shared by all positions.
-
-  A sampled logit is lowered by log(S q), its expected count (logQ, Bengio and
-  Senecal 2008). The target is counted exactly, so it is not lowered, and is
-  dropped from the sample. `look_up` gives items' vectors and biases.
-  """
-  count = len(targets_T)
-  vectors, biases = look_up(jnp.concatenate([targets_T, sampled_S]))
-  true_T = (h_TxD * vectors[:count]).sum(-1) + biases[:count]
-  shift_S = biases[count:] - jnp.log(len(sampled_S) * probability_S)
-  dropped_TxS = targets_T[:, None] == sampled_S
-  if excluded_TxW is not None:
-    dropped_TxS |= item_sets.contains_each(excluded_TxW, sampled_S)
-  logits_TxS = h_TxD @ vectors[count:].T + shift_S
-  logits_TxS = jnp.where(dropped_TxS, MASKED, logits_TxS)
-  normaliser_T = jnp.logaddexp(true_T, jax.nn.logsumexp(logits_TxS, axis=-1))
-  return jnp.where(counted_T, normaliser_T - true_T, 0).sum()

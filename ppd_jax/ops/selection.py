@@ -26,6 +26,14 @@ def segment_similarity(
   )
 
 
+def top_share(merit: jax.Array, past: jax.Array, share: float) -> jax.Array:
+  """Marks the best `share` of `past`, rounded up; of equals, the later."""
+  rising = jnp.where(past, merit, -jnp.inf).argsort(-1).argsort(-1)
+  # The margin stops float32 from rounding 0.3 * 10 up to 4.
+  quota = share * past.sum(-1, keepdims=True) - 1e-3
+  return past & (merit.shape[-1] - 1 - rising < quota)
+
+
 @functools.partial(jax.jit, static_argnames=("rule", "share"))
 def select(
   similarity_TxL: jax.Array,
@@ -71,11 +79,7 @@ def select(
       chosen_TxL = similarity_TxL > threshold_T[:, None]
     case "share":
       merit_TxL = jnp.where(latest_TxL, jnp.inf, similarity_TxL)
-      merit_TxL = jnp.where(past_TxL, merit_TxL, -jnp.inf)
-      rank_TxL = length - 1 - merit_TxL.argsort(-1).argsort(-1)
-      # The margin stops float32 from rounding 0.3 * 10 up to 4.
-      quota_Tx1 = share * past_TxL.sum(-1, keepdims=True) - 1e-3
-      chosen_TxL = rank_TxL < quota_Tx1
+      chosen_TxL = top_share(merit_TxL, past_TxL, share)
     case "random":
       query_Tx1 = noise.scramble(items_L[-queries:, None] + 1)
       words_TxL = noise.scramble(query_Tx1 + items_L[first_L].astype("uint32"))

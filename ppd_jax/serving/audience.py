@@ -109,6 +109,7 @@ class Catalogue:
       np.diff(baskets, prepend=0) > 0,
       kept_before[histories.starts],
       kept_before[histories.ends],
+      None if histories.times is None else histories.times[known],
     )
 
 

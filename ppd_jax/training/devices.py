@@ -58,10 +58,17 @@ def replicated(mesh: jax.sharding.Mesh) -> jax.NamedSharding:
   return jax.NamedSharding(mesh, jax.P())
 
 
-def shard(batch: Batch, mesh: jax.sharding.Mesh, num_items: int) -> Batch:
+def shard(
+  batch: Batch,
+  mesh: jax.sharding.Mesh,
+  num_items: int,
+  *,
+  at_once: bool = False,
+) -> Batch:
   """Splits rows into [groups, rows], and the groups over the devices.
 
-  Any rows that this adds are empty, and change no sum.
+  Any rows that this adds are empty, and change no sum. `at_once` gives each
+  device a single group.
   """
   rows, length = batch.items.shape
   per_device = -(-rows // mesh.size)
@@ -69,7 +76,7 @@ def shard(batch: Batch, mesh: jax.sharding.Mesh, num_items: int) -> Batch:
   targets = batch.targets.shape[1]
   slots = max(_CPU_SLOTS, num_items // _CPU_ITEMS_A_SLOT)
   most = max(slots // length, _CPU_TARGETS // targets, 1)
-  turns = -(-per_device // most) if on_cpu else 1
+  turns = -(-per_device // most) if on_cpu and not at_once else 1
   size = -(-per_device // turns)
   size += -size % ROWS_SHARING_A_SAMPLE
   groups = -(-per_device // size) * mesh.size

@@ -41,6 +41,8 @@ def make_batcher(
   }
   if model.batch_kind == "packed":
     return batchers.PackedBatcher(**shared)
+  if model.batch_kind == "history":
+    return batchers.HistoryBatcher(**shared)
   return batchers.PrefixBatcher(
     **shared, prefixes_per_user=settings.prefixes_per_user
   )
@@ -57,7 +59,7 @@ class Trainer:
     settings: TrainSettings,
   ):
     self._batcher, self._settings = batcher, settings
-    self._num_items = model.task.num_items
+    self._model = model
     self._mesh = devices.data_mesh()
     self._total_steps = settings.epochs * batcher.steps_per_epoch
     rule = updates.UpdateRule.of(settings)
@@ -94,6 +96,7 @@ class Trainer:
           if record.steps % self._batcher.steps_per_epoch == 0:
             self._close_epoch(validate)
             record.seconds = time.perf_counter() - began
+            record.cut_short = self._out_of_time and not self._finished
             monitor.epoch(record, self._batcher.targets_per_epoch)
           due = time.perf_counter() - saved_at >= checkpoint_seconds
           if due or self._finished:
@@ -107,7 +110,10 @@ class Trainer:
     """Starts the next step, without waiting for it."""
     began = time.perf_counter()
     batch = devices.shard(
-      self._batcher(self.record.steps), self._mesh, self._num_items
+      self._batcher(self.record.steps),
+      self._mesh,
+      self._model.task.num_items,
+      at_once=self._model.compares_rows,
     )
     rates = updates.rates(
       self._settings, self.record.steps, self._batcher.steps_per_epoch
@@ -138,7 +144,15 @@ class Trainer:
   def _finished(self) -> bool:
     stale = len(self.record.curves) - self.record.best_epoch
     out_of_steps = self.record.steps >= self._total_steps
-    return out_of_steps or stale >= self._settings.patience
+    ended = out_of_steps or self.record.cut_short
+    return ended or stale >= self._settings.patience
+
+  @property
+  def _out_of_time(self) -> bool:
+    """Whether one more epoch would be likely to pass the limit."""
+    minutes, epochs = self._settings.max_minutes, len(self.record.curves)
+    forecast = self.record.seconds * (epochs + 1) / epochs
+    return minutes is not None and forecast > 60 * minutes
 
   def _close_epoch(self, validate: Callable[[Weights], float] | None) -> None:
     self._check_weights()

@@ -7,15 +7,16 @@ import math
 from typing import Any
 
 from etils import epath
-import numpy as np
 
 from ppd_jax import files, runs
-from ppd_jax.config import Config
+from ppd_jax.config import Config, TrainSettings
 from ppd_jax.data import sources, splits
+from ppd_jax.data.histories import Histories
 from ppd_jax.data.profile import profile
 from ppd_jax.data.store import EventStore
 from ppd_jax.errors import UserError
-from ppd_jax.evaluation import metrics, results
+from ppd_jax.evaluation import results
+from ppd_jax.evaluation.judge import Judge
 from ppd_jax.evaluation.scorers import ModelScorer
 from ppd_jax.models.base import Model, Weights
 from ppd_jax.training import devices, loop, step
@@ -27,8 +28,6 @@ _TRAINING = "training.json"
 # Refitting takes this share of the epochs that won, and of the learning rate.
 _REFIT_EPOCHS = 0.15
 _REFIT_RATE = 0.3
-# A full query can cost many plain ones, so fewer users judge it.
-_FULL_QUERY_USERS = 5000
 
 # Hears each epoch's number and validation score, and may raise to stop the run.
 EpochHook = Callable[[int, float], None]
@@ -108,46 +107,51 @@ def _learn(
   folder: epath.Path,
   on_epoch: EpochHook | None,
 ) -> None:
-  ranker = runs.ranker_for(model, weights)
-  judges = split.validation and split.validation.sample(
-    config.train.validation_users
+  judge = split.validation and Judge(
+    model,
+    runs.ranker_for(model, weights),
+    split.validation.sample(config.train.validation_users),
   )
 
-  def per_user(weights: Weights, *, plain: bool) -> np.ndarray:
-    assert judges is not None
-    scorer = ModelScorer(model, weights, plain)
-    users = judges if plain else judges.sample(_FULL_QUERY_USERS)
-    return metrics.evaluate(ranker, scorer, users).per_user[metrics.MAIN]
-
   def validate(weights: Weights) -> float:
-    score = float(per_user(weights, plain=True).mean())
+    assert judge
+    score = float(judge.ndcg(weights, plain=True).mean())
     if on_epoch:
       on_epoch(len(trainer.record.curves) + 1, score)
     return score
 
   record, targets = Record(), 0
+  weights, earlier = _run_earlier_stages(config, model, weights, split, folder)
   if model.batch_kind is not None:
-    batcher = loop.make_batcher(model, split.train, config.train)
-    trainer = loop.Trainer(model, weights, batcher, config.train)
+    settings = config.train
+    if settings.max_minutes:
+      spent = sum(stage.seconds for stage in earlier) / 60
+      left = max(settings.max_minutes - spent, settings.max_minutes / 2)
+      settings = dataclasses.replace(settings, max_minutes=left)
+    batcher = loop.make_batcher(model, split.train, settings)
+    trainer = loop.Trainer(model, weights, batcher, settings)
     trainer.run(
       folder,
       "train",
-      validate=validate if judges else None,
+      validate=validate if judge else None,
       checkpoint_seconds=config.run.checkpoint_seconds,
     )
     weights, record = trainer.best, trainer.record
     targets = batcher.targets_per_epoch
   calibrated: dict[str, float] = {}
-  if judges:
-    weights, calibrated = model.calibrate(weights, per_user)
-  for name, value in calibrated.items():
-    _log.info("Chosen on validation: --%s=%g", name, value)
+  if judge:
+    weights, calibrated = model.calibrate(weights, judge)
+  if calibrated:
+    each = (f"{name} {value:.3g}" for name, value in calibrated.items())
+    _log.info("Chosen on validation: %s", ", ".join(each))
+  stages = [*earlier, record]
   files.write_json(
     folder / _TRAINING,
     {
-      "steps": record.steps,
-      "seconds": record.seconds,
-      "compile_seconds": record.compile_seconds,
+      "steps": sum(stage.steps for stage in stages),
+      "seconds": sum(stage.seconds for stage in stages),
+      "compile_seconds": sum(stage.compile_seconds for stage in stages),
+      "cut_short": any(stage.cut_short for stage in stages),
       "epoch_seconds": record.epoch_seconds,
       "targets_per_epoch": targets,
       "best_epoch": record.best_epoch,
@@ -156,6 +160,49 @@ def _learn(
     },
   )
   runs.write_weights(folder / runs.WEIGHTS, weights)
+
+
+def _run_earlier_stages(
+  config: Config,
+  model: Model,
+  weights: Weights,
+  split: splits.Split,
+  folder: epath.Path,
+) -> tuple[Weights, list[Record]]:
+  """Together they get at most half of any time limit."""
+  minutes, records = config.train.max_minutes, []
+  for name, epochs in model.earlier_stages.items():
+    stage = model.clone(stage=name)
+    share = epochs / sum(model.earlier_stages.values()) / 2
+    settings = dataclasses.replace(
+      config.train, epochs=epochs, max_minutes=minutes and minutes * share
+    )
+    trainer = _train_unjudged(
+      config, stage, weights, split.train, settings, folder, name
+    )
+    weights = trainer.best
+    records.append(trainer.record)
+  return weights, records
+
+
+def _train_unjudged(
+  config: Config,
+  model: Model,
+  weights: Weights,
+  histories: Histories,
+  settings: TrainSettings,
+  folder: epath.Path,
+  name: str,
+) -> loop.Trainer:
+  batcher = loop.make_batcher(model, histories, settings)
+  trainer = loop.Trainer(model, weights, batcher, settings)
+  trainer.run(
+    folder,
+    name,
+    validate=None,
+    checkpoint_seconds=config.run.checkpoint_seconds,
+  )
+  return trainer
 
 
 def _refit(
@@ -176,13 +223,7 @@ def _refit(
       schedule="cosine",
       average_epochs=0.0,
     )
-    batcher = loop.make_batcher(model, split.whole, settings)
-    trainer = loop.Trainer(model, weights, batcher, settings)
-    trainer.run(
-      folder,
-      "refit",
-      validate=None,
-      checkpoint_seconds=config.run.checkpoint_seconds,
-    )
-    weights = trainer.best
+    weights = _train_unjudged(
+      config, model, weights, split.whole, settings, folder, "refit"
+    ).best
   runs.write_weights(folder / runs.REFITTED, weights)

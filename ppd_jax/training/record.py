@@ -16,6 +16,7 @@ class Record:
     epoch_seconds: For each finished epoch, batching and training alone.
     curves: For each finished epoch, the loss and the other statistics.
     best_epoch: The epoch whose weights are kept, from 1.
+    cut_short: Whether the time limit ended the training.
     open_seconds: The unfinished epoch's entry of `epoch_seconds`.
     open_sums: Its statistics so far, as [total, count].
   """
@@ -26,6 +27,7 @@ class Record:
   epoch_seconds: list[float] = dataclasses.field(default_factory=list)
   curves: list[dict[str, float]] = dataclasses.field(default_factory=list)
   best_epoch: int = 0
+  cut_short: bool = False
   open_seconds: float = 0.0
   open_sums: dict[str, list[float]] = dataclasses.field(default_factory=dict)
 

@@ -39,14 +39,17 @@ def initial_weights(
 
   @jax.jit
   def draw(seed: jax.Array, counts: Any, batch: Batch) -> Weights:
-    return model.apply(  # type: ignore[return-value]
-      {"counts": counts},
-      batch,
-      method="objective",
-      mutable=["params", "state"],
-      # Threefry takes seconds to compile for this many arrays.
-      rngs={"params": jax.random.key(seed, impl="unsafe_rbg")},
-    )[1]
+    drawn: Weights = {}
+    for stage in (*model.earlier_stages, model.stage):
+      _, drawn = model.clone(stage=stage).apply(
+        {**drawn, "counts": counts},
+        batch,
+        method="objective",
+        mutable=["params", "state"],
+        # Threefry takes seconds to compile for this many arrays.
+        rngs={"params": jax.random.key(seed, impl="unsafe_rbg")},
+      )
+    return drawn
 
   counts = model.count(histories)
   arguments = (np.uint32(seed), counts, batch)
@@ -128,7 +131,7 @@ def train_step(
   )
   params = optax.apply_updates(
     params, optax.tree.scale(rates.learning, updates)
-  )
+  ) | {name: params[name] for name in model.frozen}
   _, moved = model.apply(
     state.weights, statistics, method="advance", mutable=["state"]
   )

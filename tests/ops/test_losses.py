@@ -6,7 +6,7 @@ import numpy as np
 import optax
 import pytest
 
-from ppd_jax.ops import losses
+from ppd_jax.ops import item_sets, losses, sampled_losses
 from tests.ops.test_item_sets import pack
 
 
@@ -43,15 +43,15 @@ def fused(arrays, targets, counted, sets):
 @jax.value_and_grad
 def sampled(arrays, targets, counted, sample, probability, sets=None):
   h, table, bias = arrays
-  return 3 * losses.sampled_softmax_loss(
-    h,
-    lambda items: (table[items], bias[items]),
-    targets,
-    counted_T=counted,
-    sampled_S=sample,
-    probability_S=probability,
-    excluded_TxW=sets,
+  logits = h @ table.T + bias
+  dropped = targets[:, None] == sample
+  if sets is not None:
+    dropped |= item_sets.contains_each(sets, sample)
+  true = logits[np.arange(len(h)), targets]
+  each = sampled_losses.sampled_softmax(
+    true, logits[:, sample], dropped, probability
   )
+  return 3 * (each * counted).sum()
 
 
 def assert_same(found, expected):
@@ -136,3 +136,19 @@ def test_a_skewed_sample_approaches_the_full_softmax_as_it_grows():
     return np.abs(np.array(found) / exact - 1).mean()
 
   assert error(20_000) < 0.01 < error(20)
+
+
+def test_bce_and_gbce_by_hand():
+  def scored(beta):
+    """Sigmoids of 3/4, then 1/2 and 1/4; the third negative is dropped."""
+    true, sampled = np.array([3]), np.array([[1, 1 / 3, 9]])
+    return np.log(true * 3 / beta), np.log(sampled * 3 / beta), sampled == 9
+
+  negatives = -np.log(1 / 2) - np.log(3 / 4)
+  beta = 1 - 0.75 * (1 - 3 / 12)
+
+  np.testing.assert_allclose(
+    [sampled_losses.bce(*scored(1)), sampled_losses.gbce(*scored(beta), 13)],
+    [[-np.log(3 / 4) + negatives], [(-beta * np.log(3 / 4) + negatives) / 4]],
+    rtol=1e-6,
+  )

@@ -1,0 +1,1 @@
+"""The papers' results tables, rebuilt from flagfiles."""

@@ -1,0 +1,1 @@
+"""Work on several runs at once: comparing them, and searching settings."""

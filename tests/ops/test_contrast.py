@@ -1,0 +1,48 @@
+import functools
+
+import jax
+import numpy as np
+import pytest
+from scipy import special
+
+from ppd_jax.ops import contrast
+from ppd_jax.training import devices
+
+VIEWS = np.random.default_rng(0).normal(size=(2, 6, 5)).astype(np.float32)
+VALID = np.array([True, False, True, True, True, True])
+
+
+def over_devices(function):
+  return jax.shard_map(
+    function,
+    mesh=devices.data_mesh(),
+    in_specs=(jax.P(None, devices.DATA), jax.P(devices.DATA)),
+    out_specs=jax.P(devices.DATA),
+    check_vma=False,
+  )
+
+
+@pytest.mark.parametrize("spread", [lambda function: function, over_devices])
+def test_both_losses_match_loops_on_one_device_or_several(spread):
+  nce = functools.partial(contrast.info_nce, temperature=0.5)
+
+  found = jax.jit(spread(nce))(VIEWS, VALID)
+  matching = jax.jit(spread(lambda v, ok: contrast.matching_loss(*v, ok)))
+
+  real = np.flatnonzero(VALID)
+  expected = np.zeros((2, 6))
+  for row in real:
+    for view in (0, 1):
+      logits = {
+        (v, r): VIEWS[view, row] @ VIEWS[v, r] / 0.5
+        for v in (0, 1)
+        for r in real
+        if (v, r) != (view, row)
+      }
+      loss = special.logsumexp([*logits.values()]) - logits[1 - view, row]
+      expected[0, row] += loss / 2
+    logits = VIEWS[1] @ VIEWS[0, row]
+    expected[1, row] = special.logsumexp(logits[real]) - logits[row]
+  np.testing.assert_allclose(
+    [found, matching(VIEWS, VALID)], expected, atol=1e-5
+  )
