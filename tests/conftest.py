@@ -20,6 +20,15 @@ os.environ.setdefault(
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+  """Keeps tests that share a trained run on one worker."""
+  for item in items:
+    given = item.callspec.params if hasattr(item, "callspec") else {}
+    group = given.get("variant") or given.get("model") or item.path.stem
+    item.add_marker(pytest.mark.xdist_group(str(group)))
+
+
 @pytest.fixture(scope="session")
 def workdirs(tmp_path_factory):
   return tmp_path_factory.mktemp("runs")

@@ -14,7 +14,7 @@ VARIANTS = {name: {"model": name} for name in registry.MODELS} | {
   "ppd_bayes_repeats": {"model": "ppd_bayes", "filter_seen": False},
   "sasrec_sampled": {"model": "sasrec", "loss": "sampled_softmax"},
   "gru4rec": {"model": "gru4rec", "loss": "gbce"},
-  "bert4rec": {"model": "bert4rec", "epochs": 20, "learning_rate": 0.01},
+  "bert4rec": {"model": "bert4rec", "epochs": 20, "mask_ratio": 0.1},
   "iocrec": {"model": "iocrec", "augmentations": "cose"},
 }
 
