@@ -14,7 +14,13 @@ VARIANTS = {name: {"model": name} for name in registry.MODELS} | {
   "ppd_bayes_repeats": {"model": "ppd_bayes", "filter_seen": False},
   "sasrec_sampled": {"model": "sasrec", "loss": "sampled_softmax"},
   "gru4rec": {"model": "gru4rec", "loss": "gbce"},
-  "bert4rec": {"model": "bert4rec", "epochs": 20, "mask_ratio": 0.1},
+  "bert4rec": {
+    "model": "bert4rec",
+    "epochs": 30,
+    "learning_rate": 0.003,
+    "mask_ratio": 0.2,
+    "dim": 32,
+  },
   "iocrec": {"model": "iocrec", "augmentations": "cose"},
 }
 

@@ -48,7 +48,7 @@ def profile(train: Histories, num_items: int) -> Profile:
     return_inverse=True,
   )
   return Profile(
-    users=np.count_nonzero(train.lengths),
+    users=int(np.count_nonzero(train.lengths)),
     items=num_items,
     events=len(events),
     typical_length=int(np.median(train.lengths[rows])),

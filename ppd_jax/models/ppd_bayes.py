@@ -329,9 +329,9 @@ class PPDBayes(Model):
     )
     bonus_BxN = jnp.zeros((1, self.task.num_items))
     if self.settings.blend:
-      tables = self.get_variable("counts", "evidence")
+      tables: Any = self.get_variable("counts", "evidence")
       features = evidence.features(tables, parts[0][1], relevance_BxL)
-      blend_F = self.get_variable("state", "blend")
+      blend_F: jax.Array = self.get_variable("state", "blend")
       bonus_BxN += sum(w * x for w, x in zip(blend_F, features, strict=True))
     return Mixture(h, log_scale, masked, repeats_BxN, bonus_BxN)
 

@@ -7,6 +7,7 @@ Shapes: L slots, N items.
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 # Stands for a hidden item.
 MASK = -1
@@ -30,7 +31,7 @@ def ranks(words_L: jax.Array, among_L: jax.Array) -> jax.Array:
   return (ahead_LxL & among_L).sum(-1)
 
 
-def run_start(word: jax.Array, count: jax.Array, size: jax.Array) -> jax.Array:
+def run_start(word: jax.Array, count: jax.Array, size: ArrayLike) -> jax.Array:
   """Where a uniformly placed run of `size` of `count` events starts."""
   places = jnp.maximum(count - size + 1, 1)
   return (word % places.astype(jnp.uint32)).astype(int)

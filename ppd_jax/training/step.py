@@ -39,7 +39,7 @@ def initial_weights(
 
   @jax.jit
   def draw(seed: jax.Array, counts: Any, batch: Batch) -> Weights:
-    drawn: Weights = {}
+    drawn: Any = {}
     for stage in (*model.earlier_stages, model.stage):
       _, drawn = model.clone(stage=stage).apply(
         {**drawn, "counts": counts},
