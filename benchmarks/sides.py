@@ -172,8 +172,9 @@ class Ours(Side):
     trainer = self._trainer
     trainer.record.open_sums.clear()
     began = time.perf_counter()
-    for _ in range(steps):
-      trainer.take_step()
+    end = trainer.record.steps + steps
+    while trainer.record.steps < end:
+      trainer.take_steps(end - trainer.record.steps)
     trainer.wait()
     jax.block_until_ready(trainer.state)
     seconds = time.perf_counter() - began

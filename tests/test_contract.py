@@ -26,6 +26,9 @@ def test_learns_a_planted_pattern(trained, variant):
   if recommender.run.model.batch_kind is not None:
     assert recommender.metrics["test"]["hr@1"] > 0.9
     assert recommender.metrics["popularity"]["hr@1"] < 0.1
+    # The curve is the network's alone, before any counts are blended in.
+    curves = recommender.metrics["train"]["curves"]
+    assert max(point["validation_ndcg@10"] for point in curves) > 0.9
     return
   # A model that only counts can learn only that some items are common.
   histories = [[2 + user % 9, 1, 0, 11, 12] for user in range(20)]

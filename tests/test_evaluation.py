@@ -149,6 +149,6 @@ def test_find_cut_by_hand():
   # The first user's 9 is padding and their 8 a first event; neither competes.
   drift = np.array([[9, 8, 0, 5, 1], [0, 7, 5, 5, 1]])
 
-  found = splice.find_cut(drift, np.array([4, 5]), kept=2)
+  found = splice.find_cut(drift, np.arange(5) > [[1], [0]], kept=2)
 
   assert found == {"exact_cut": 0.5, "auc": (1 + (0 + 0.5 + 1) / 3) / 2}

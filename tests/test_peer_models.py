@@ -79,7 +79,7 @@ def one_step(run, stage="train"):
   model = run.model.clone(stage=stage)
   batcher = loop.make_batcher(model, run.split.train, run.config.train)
   trainer = loop.Trainer(model, run.weights, batcher, run.config.train)
-  trainer.take_step()
+  trainer.take_steps(1)
   moved = jax.tree.map(
     lambda old, new: not np.array_equal(old, new),
     run.weights,

@@ -6,6 +6,7 @@ import types
 import numpy as np
 import pytest
 
+from ppd_jax.data import batches
 from ppd_jax.data.histories import Histories
 from ppd_jax.evaluation import explanations
 from ppd_jax.evaluation.scorers import ModelScorer
@@ -174,12 +175,26 @@ def test_the_blend_shifts_log_scores(trained):
 
   before, after = (
     _with_hazard(run, plain=True, blend=blend)(history, logs.MAX_LEN)[0]
-    for blend in (np.zeros(7), [0.5, 0, 0, 0, 0, 2, 1])
+    for blend in (np.zeros(9), [0.5, 0, 0, 0, 0, 2, 1, 0, 0])
   )
 
   expected = 0.5 * np.log1p(30 * (1.36 * links[7] + 0.6 * links[0]))
   expected[[0, 7]] += 2 + np.log([2, 3])
   np.testing.assert_allclose(after - before, expected, atol=1e-4)
+
+
+def test_lately_fades_by_time_and_the_last_basket_is_marked():
+  history = dataclasses.replace(
+    _history([0, 1, 0, 2], [1, 1, 1, 0]),
+    times=np.array([0, 10, 20, 20]) * 10**9,
+  )
+  tables = evidence.count(history, 4) | {"half_life": 10.0}
+  batch = batches.windows(history, 6)
+
+  *_, lately, last_basket = evidence.features(tables, batch, 1.0 * batch.valid)
+
+  np.testing.assert_allclose(np.expm1(lately[0]), [1.25, 0.5, 1, 0], atol=1e-6)
+  assert last_basket[0].tolist() == [1, 0, 1, 0]
 
 
 def test_the_blend_recovers_planted_weights_and_skips_empty_places():

@@ -290,20 +290,20 @@ def test_8_a_workdir_in_use_or_full_of_other_files_is_refused(tmp_path):
 def test_8_a_nan_loss_stops_the_run_and_keeps_the_last_good_state(
   trained, tmp_path, monkeypatch
 ):
-  unbroken, take_step = trained("sasrec"), loop.Trainer.take_step
+  unbroken, take_steps = trained("sasrec"), loop.Trainer.take_steps
 
-  def poisoned(trainer):
+  def poisoned(trainer, most):
     if trainer.record.steps == 5:
       weights = trainer.state.weights
       params = jax.tree.map(lambda array: array * np.nan, weights["params"])
       trainer.state = trainer.state._replace(
         weights=weights | {"params": params}
       )
-    take_step(trainer)
+    take_steps(trainer, 1)
 
   settings = logs.tiny("sasrec")
   with monkeypatch.context() as patch, pytest.raises(UserError, match="NaN"):
-    patch.setattr(loop.Trainer, "take_step", poisoned)
+    patch.setattr(loop.Trainer, "take_steps", poisoned)
     ppd_jax.fit(logs.planted(), tmp_path, checkpoint_seconds=0, **settings)
 
   assert os.listdir(tmp_path / "checkpoints" / "train") == ["5"]

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import ppd_jax
+from ppd_jax.ops import hardware
 from ppd_jax.training import devices, loop
 from ppd_jax.training.record import Record
 from tests import logs
@@ -26,7 +27,7 @@ def test_the_sharded_step_follows_the_mean_gradient_of_the_whole_batch(trained):
       / batch.counted.sum()
     )
 
-  trainer.take_step()
+  trainer.take_steps(1)
 
   # After one step, Adam's first moment is a tenth of the gradient.
   jax.tree.map(
@@ -36,10 +37,36 @@ def test_the_sharded_step_follows_the_mean_gradient_of_the_whole_batch(trained):
     jax.device_get(trainer.state.optimiser[0].mu),
     gradient(run.weights["params"]),
   )
-  shards = devices.shard(
-    batch, devices.data_mesh(), logs.ITEMS
-  ).items.addressable_shards
-  assert [shard.data.size for shard in shards] == [batch.items.size // 2] * 2
+  mesh = devices.data_mesh()
+  shards = devices.shard([batch], mesh, logs.ITEMS, steps=1).items
+  sizes = [shard.data.size for shard in shards.addressable_shards]
+  assert sizes == [batch.items.size // mesh.size] * mesh.size
+
+
+@pytest.mark.parametrize("variant", ["ppd_plus", "ppd_bayes"])
+def test_an_accelerators_sizes_change_no_result(trained, variant, monkeypatch):
+  run = trained(variant).run
+  batcher = loop.make_batcher(run.model, run.split.train, run.config.train)
+
+  def after_three_steps(kind):
+    monkeypatch.setattr(hardware, "choose", lambda **sizes: sizes[kind])
+    jax.clear_caches()
+    trainer = loop.Trainer(run.model, run.weights, batcher, run.config.train)
+    calls = 0
+    while trainer.record.steps < 3:
+      trainer.take_steps(3 - trainer.record.steps)
+      calls += 1
+    trainer.wait()
+    return calls, trainer.record.means(), trainer.state.weights["params"]
+
+  few, means, params = after_three_steps("accelerator")
+  many, expected_means, expected = after_three_steps("cpu")
+
+  assert (few, many) == (1, 3)
+  assert means == pytest.approx(expected_means, rel=1e-4)
+  np.testing.assert_allclose(
+    params["items"]["inputs"], expected["items"]["inputs"], atol=1e-4
+  )
 
 
 def test_early_stopping_keeps_the_best_epoch(trained, tmp_path):

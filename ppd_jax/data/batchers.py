@@ -39,10 +39,6 @@ class Batcher(abc.ABC):
       )
 
   @property
-  def targets_per_epoch(self) -> int:
-    return int(self._target_offsets[-1])
-
-  @property
   @abc.abstractmethod
   def _rows_per_epoch(self) -> int: ...
 
@@ -125,17 +121,24 @@ class Batcher(abc.ABC):
     """Adds what follows each event, if its previous basket ends in the row."""
     next_BxL, counted_BxL = events_BxL * batch.valid + 1, batch.valid
     if len(self._bounds) <= len(self.histories.opens):  # Some share a basket.
-      back_BxL = next_BxL - self._basket_start(next_BxL)
+      basket_BxL = np.searchsorted(self._bounds, next_BxL, "right") - 1
+      first_BxL = self._bounds[basket_BxL]
+      back_BxL = next_BxL - first_BxL
       counted_BxL = batch.valid & (back_BxL <= batch.positions)
       sources_BxL = np.arange(next_BxL.shape[1]) - back_BxL * counted_BxL
       batch = batch._replace(sources=sources_BxL.astype(np.int32))
+      # The row's end may cut a basket, and any of its lines will do.
+      size_Bx1 = self._bounds[basket_BxL[:, -1:] + 1] - first_BxL[:, -1:]
+      turned_BxL = first_BxL + (back_BxL + rng.integers(size_Bx1)) % size_Bx1
+      cut_BxL = basket_BxL == basket_BxL[:, -1:]
+      next_BxL = np.where(cut_BxL, turned_BxL, next_BxL)
     return self._with_targets(batch, next_BxL, counted_BxL, ends_BxL, rng)
 
 
 class PackedBatcher(Batcher):
   """Joins the shuffled histories end to end, and cuts them into full rows.
 
-  A target whose previous basket ends in another row is left to another epoch.
+  Of a basket that a row's end cuts, a random part as long as fits is trained.
   """
 
   @functools.cached_property
@@ -216,13 +219,9 @@ class PrefixBatcher(_BucketBatcher):
   prefixes_per_user: int
 
   @property
-  def targets_per_epoch(self) -> int:
+  def _rows_per_epoch(self) -> int:
     most = self.prefixes_per_user * len(self.histories)
     return min(int(self._target_offsets[-1]), most)
-
-  @property
-  def _rows_per_epoch(self) -> int:
-    return self.targets_per_epoch
 
   def _sample(self, rng: np.random.Generator) -> tuple[Histories, Histories]:
     offsets, histories = self._target_offsets, self.histories

@@ -26,7 +26,7 @@ class Batch(NamedTuple):
     valid: [B, L] false in padding.
     opens: [B, L] whether an event is the first of its basket.
     earlier: [B, W] the items that the row's first history met before the row
-      began (see `ops.item_sets`). W is 0 unless the model asks for them.
+      began (see `ops.item_sets`). None unless the model asks for them.
     seconds: [B, L] times, modulo 2^32, or None if the events have none.
     targets: [B, T] what follows each of the row's last T events. Training only.
     counted: [B, T] whether there is such a target.
@@ -39,7 +39,7 @@ class Batch(NamedTuple):
   positions: Any
   valid: Any
   opens: Any
-  earlier: Any
+  earlier: Any = None
   seconds: Any = None
   targets: Any = None
   counted: Any = None
@@ -53,13 +53,14 @@ class Batch(NamedTuple):
     return array[np.arange(len(array))[:, None], self.sources]
 
 
-def item_sets(histories: Histories, words: int) -> np.ndarray:
+def item_sets(histories: Histories, words: int) -> np.ndarray | None:
   """Packs each history's items into bits, as `ops.item_sets` reads them."""
+  if not words:  # An empty input to `shard_map` crashes jaxlib 0.11.2.
+    return None
   sets_BxW = np.zeros((len(histories), words), np.uint32)
-  if words:
-    rows, items = histories.pairs()
-    bits = np.uint32(1) << (items // words).astype(np.uint32)
-    np.bitwise_or.at(sets_BxW, (rows, items % words), bits)
+  rows, items = histories.pairs()
+  bits = np.uint32(1) << (items // words).astype(np.uint32)
+  np.bitwise_or.at(sets_BxW, (rows, items % words), bits)
   return sets_BxW
 
 
@@ -68,7 +69,7 @@ def gather(
   events_BxL: np.ndarray,
   positions_BxL: np.ndarray,
   valid_BxL: np.ndarray,
-  earlier_BxW: np.ndarray,
+  earlier_BxW: np.ndarray | None,
 ) -> Batch:
   """Fills rows with the events at these indices of `source.items`."""
   items_BxL = np.zeros(valid_BxL.shape, np.int32)

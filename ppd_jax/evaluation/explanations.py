@@ -10,9 +10,7 @@ from ppd_jax.data.histories import Histories
 from ppd_jax.evaluation import ranker
 from ppd_jax.evaluation.scorers import ModelScorer
 from ppd_jax.models.base import Model, Weights
-
-# Explaining can take a dozen passes over each row.
-_MOST_ROWS = 8
+from ppd_jax.ops import hardware
 
 
 @functools.partial(jax.jit, static_argnames="model")
@@ -26,9 +24,9 @@ def explain(scorer: ModelScorer, histories: Histories) -> np.ndarray:
   """Returns [2, histories, window]: drift and relevance, the latest last."""
   model = scorer.model
   found = np.zeros((2, len(histories), model.window), np.float32)
-  for rows, size, length in ranker.in_batches(
-    histories, model.window, _MOST_ROWS
-  ):
+  # Explaining can take a dozen passes over each row.
+  most = hardware.choose(cpu=8, accelerator=64)
+  for rows, size, length in ranker.in_batches(histories, model.window, most):
     batch = batches.windows(
       histories[rows].padded(size), length, model.earlier_words
     )

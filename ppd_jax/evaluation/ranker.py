@@ -11,16 +11,15 @@ from ppd_jax.data import batches
 from ppd_jax.data.histories import Histories
 from ppd_jax.errors import UserError
 from ppd_jax.evaluation.scorers import Scorer
-from ppd_jax.ops import ranking
+from ppd_jax.ops import hardware, ranking
 
-_MOST_ROWS = 64
 _MOST_SCORES = 2**24
 _MOST_ATTENTION = 2**24
 _TIE_SEED = 2022
 
 
 def in_batches(
-  histories: Histories, window: int, most_rows: int = _MOST_ROWS
+  histories: Histories, window: int, most_rows: int
 ) -> Iterator[tuple[np.ndarray, int, int]]:
   """Groups histories of like length: their rows, padded count and slots."""
   most_rows = max(min(most_rows, _MOST_ATTENTION // window**2), 1)
@@ -45,7 +44,9 @@ class Ranker:
 
   counts: np.ndarray
   filter_seen: bool
-  most_rows: int = _MOST_ROWS
+  most_rows: int = dataclasses.field(
+    default_factory=lambda: hardware.choose(cpu=64, accelerator=512)
+  )
 
   @functools.cached_property
   def _order(self) -> np.ndarray:

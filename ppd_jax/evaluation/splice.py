@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ppd_jax.data import batches
 from ppd_jax.data.histories import Histories
 from ppd_jax.data.splits import HeldOut
 from ppd_jax.errors import UserError
@@ -35,24 +36,27 @@ def join(first: Histories, second: Histories) -> Histories:
 
 
 def find_cut(
-  drift_UxL: np.ndarray, lengths_U: np.ndarray, kept: int
+  drift_UxL: np.ndarray, possible_UxL: np.ndarray, kept: int
 ) -> dict[str, float]:
   """Scores drift values, the latest last, against a cut `kept` from the end.
 
   Returns:
     exact_cut: the share of users whose highest value among the latest dozen is
     at the cut alone. auc: the chance that the cut outranks another event of the
-    window, ties counting half. A history's first event is never a candidate.
+    window, ties counting half. Only the possible events compete.
   """
   age_L = np.arange(drift_UxL.shape[1], 0, -1)
-  rivals_UxL = (age_L < np.minimum(lengths_U, len(age_L))[:, None]) & (
-    age_L != kept
-  )
+  rivals_UxL = possible_UxL & (age_L != kept)
   beaten_UxL = np.sign(drift_UxL[:, -kept, None] - drift_UxL) / 2 + 0.5
   near_UxL = rivals_UxL & (age_L <= _SEARCHED)
+  judged_U = rivals_UxL.any(1)
+  if not judged_U.any():
+    return {}
+  exact_U = ((beaten_UxL == 1) | ~near_UxL).all(1)
+  wins_U, rivals_U = (beaten_UxL * rivals_UxL).sum(1), rivals_UxL.sum(1)
   return {
-    "exact_cut": float(((beaten_UxL == 1) | ~near_UxL).all(1).mean()),
-    "auc": float(np.mean((beaten_UxL * rivals_UxL).sum(1) / rivals_UxL.sum(1))),
+    "exact_cut": float(exact_U[judged_U].mean()),
+    "auc": float(np.mean(wins_U[judged_U] / rivals_U[judged_U])),
   }
 
 
@@ -114,6 +118,7 @@ def splice_test(
     if scorer.model.explains and kept < scorer.window:
       asked = spliced[:: -(-len(spliced) // _MOST_EXPLAINED)]
       drift_UxL, _ = explanations.explain(scorer, asked)
-      row |= find_cut(drift_UxL, asked.lengths, kept)
+      events = batches.windows(asked, scorer.window)
+      row |= find_cut(drift_UxL, events.opens & (events.positions > 0), kept)
     rows.append(row)
   return {"metric": metrics.MAIN, "untouched": untouched, "spliced": rows}

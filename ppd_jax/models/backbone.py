@@ -32,8 +32,24 @@ class DistanceBias(nn.Module):
     return attention.bias_by_distance(table)
 
 
+class WithPrevious(nn.Module):
+  """Adds a learned share of each feature of the event before.
+
+  One attention layer can then match pairs of events, which otherwise takes two.
+  """
+
+  @nn.compact
+  def __call__(self, x_BxLxD: jax.Array, positions_BxL: jax.Array) -> jax.Array:
+    share_D = self.param("share", nn.initializers.zeros, x_BxLxD.shape[-1:])
+    previous = jnp.pad(x_BxLxD[:, :-1], ((0, 0), (1, 0), (0, 0)))
+    return x_BxLxD + share_D * previous * (positions_BxL > 0)[..., None]
+
+
 class Backbone(nn.Module):
-  """Pre-norm blocks with no absolute positions, so any suffix is a history."""
+  """Pre-norm blocks with no absolute positions, so any suffix is a history.
+
+  Attention's output is gated, and the feed-forward layer is a SwiGLU.
+  """
 
   settings: PPDBayesSettings
 
@@ -44,15 +60,21 @@ class Backbone(nn.Module):
     """Returns the outputs at the last `queries` slots."""
     s, seeds_B = self.settings, batch.seeds
     visible_BxLxL = layers.visibility(batch.positions, causal=True)
+
+    def gated(value: jax.Array, by: jax.Array, offset: float) -> jax.Array:
+      gate = nn.silu(layers.Dense(value.shape[-1])(by) + offset)
+      output = layers.Dense(s.dim)(value * gate)
+      return layers.Dropout(s.dropout)(output, seeds_B)
+
     x = layers.Dropout(s.dropout)(layers.LayerNorm()(x_BxLxD), seeds_B)
     for block in range(s.num_blocks):
       asked = np.s_[:, -queries if block == s.num_blocks - 1 else 0 :]
       bias = DistanceBias(s.num_heads, s.max_len)(x.shape[1])[asked]
-      y = layers.LayerNorm()(x)
+      y = WithPrevious()(layers.LayerNorm()(x), batch.positions)
       attend = layers.Attention(s.num_heads)
-      y = attend(y[asked], y, visible_BxLxL[asked], seeds_B, bias)
-      x = x[asked] + layers.Dropout(s.dropout)(layers.Dense(s.dim)(y), seeds_B)
-      feed_forward = layers.FeedForward(s.ffn_ratio * s.dim, s.dropout, nn.silu)
-      x += feed_forward(layers.LayerNorm()(x), seeds_B)
+      attended = attend(y[asked], y, visible_BxLxL[asked], seeds_B, bias)
+      x = x[asked] + gated(attended, y[asked], 1.0)
+      y = layers.LayerNorm()(x)
+      x += gated(layers.Dense(s.ffn_ratio * s.dim)(y), y, 0.0)
     x = layers.LayerNorm()(x)
     return s.scale * layers.unit(x) if s.scale else x

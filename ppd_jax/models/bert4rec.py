@@ -36,8 +36,9 @@ def cloze(batch: Batch, ratio: float) -> tuple[Batch, Batch]:
   most = 1 + math.ceil(ratio * (length - 1))
   hidden_BxM, slots_BxM = jax.lax.top_k(hidden_BxL.astype(float), most)
   asked = batch._replace(sources=slots_BxM)
+  targets_BxL = jnp.column_stack([batch.items[:, 1:], batch.targets[:, -1]])
   return longer._replace(items=items), asked._replace(
-    targets=asked.at_sources(batch.targets),
+    targets=asked.at_sources(targets_BxL),
     counted=asked.at_sources(batch.counted) & (hidden_BxM > 0),
   )
 

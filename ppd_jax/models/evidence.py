@@ -22,6 +22,8 @@ NAMES = (
   "recent",
   "repeat",
   "frequency",
+  "lately",
+  "last_basket",
 )
 
 # What an event counts for, by its distance from another, and from the end.
@@ -29,6 +31,8 @@ _BY_DISTANCE = 0.8 ** np.arange(10)
 _BY_AGE = 0.6 ** np.arange(8)
 _PSEUDO_EVENTS = 3
 _GAIN = 30
+# "lately" halves an event's weight over this share of the log's span.
+_HALF_LIFE = 0.25
 _MOST_EVENTS = 5_000_000
 _MOST_ENTRIES = 2**22
 
@@ -38,15 +42,17 @@ def count(histories: Histories, num_items: int) -> dict[str, Any]:
   users, events = histories.events()
   items, baskets = histories.items[events], np.cumsum(histories.opens[events])
   age = baskets[np.cumsum(histories.lengths)[users] - 1] - baskets
-  recent = np.zeros(len(items))
+  recent, span = np.zeros(len(items)), 0
   if histories.times is not None:
     times = histories.times[events]
-    recent = times >= np.quantile(times, 0.9, method="lower")
+    early, late = np.quantile(times, [0.1, 0.9], method="lower").tolist()
+    recent, span = times >= late, (late - early) / 1e9
   totals = [np.bincount(items, w, num_items) for w in (None, 0.5**age, recent)]
   pairs = _pairs(histories[:: -(-len(items) // _MOST_EVENTS)], num_items)
   return {
     "followers": _strongest(pairs),
     "leaders": _strongest(pairs.T.tocsr()),
+    "half_life": np.float32(max(_HALF_LIFE * span, 1)),
     "totals": np.log1p(totals).astype(np.float32),
   }
 
@@ -108,10 +114,18 @@ def features(
     return jnp.log1p(_GAIN * added(table["items"][latest], values))
 
   times_BxN = added(batch.items, relevance_BxL)
+  lately_BxL = relevance_BxL
+  if batch.seconds is not None:
+    age_BxL = batch.seconds[:, -1:] - batch.seconds
+    lately_BxL *= 0.5 ** (age_BxL / tables["half_life"])
+  basket_BxL = jnp.cumsum(batch.opens, axis=1)
+  last_BxL = batch.valid & (basket_BxL == basket_BxL[:, -1:])
   return [
     linked(tables["followers"], len(_BY_AGE)),
     linked(tables["leaders"], 1),
     *(jnp.broadcast_to(total_N, shape) for total_N in tables["totals"]),
     jnp.minimum(times_BxN, 1),
     jnp.log1p(times_BxN),
+    jnp.log1p(added(batch.items, lately_BxL)),
+    jnp.minimum(added(batch.items, last_BxL.astype(float)), 1),
   ]

@@ -187,9 +187,9 @@ class PPDBayes(Model):
     if not self.settings.exclude_seen:
       return None
     words = item_sets.num_words(self.task.num_items)
-    earlier_BxW = jnp.pad(
-      batch.earlier, ((0, 0), (0, words - self.earlier_words))
-    )
+    earlier_BxW = batch.earlier
+    if earlier_BxW is None:
+      earlier_BxW = jnp.zeros((len(batch.items), words), jnp.uint32)
     return jax.vmap(item_sets.seen_so_far)(
       batch.items, batch.positions, earlier_BxW
     )
@@ -266,7 +266,6 @@ class PPDBayes(Model):
       positions=each_row(slot - start),
       valid=_may_restart(batch)[:, start].reshape(-1, width),
       opens=as_rows(batch.opens),
-      earlier=jnp.zeros((np.prod(shape[:-1]), 0), jnp.uint32),
     )
     seen_BxLxW = self._seen(batch)
     first = max(int(slot.min()) - 1, 0)

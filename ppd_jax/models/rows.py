@@ -29,7 +29,6 @@ def at_end(
     positions=positions_BxL * valid_BxL,
     valid=valid_BxL,
     opens=None,
-    earlier=None,
     seeds=seeds_B,
   )
 

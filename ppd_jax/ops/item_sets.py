@@ -25,17 +25,16 @@ def seen_so_far(
   """
   words = len(earlier_W)
 
-  def add(
-    seen_W: jax.Array, event: tuple[jax.Array, jax.Array]
-  ) -> tuple[jax.Array, jax.Array]:
-    item, restart = event
-    bit = jnp.uint32(1) << (item // words).astype(jnp.uint32)
-    new_W = jnp.where(jnp.arange(words) == item % words, bit, 0)
-    seen_W = jnp.where(restart, 0, seen_W) | new_W
-    return seen_W, seen_W
+  def joined(first: tuple, second: tuple) -> tuple[jax.Array, jax.Array]:
+    (before, restarted), (after, restarts) = first, second
+    return jnp.where(restarts, 0, before) | after, restarted | restarts
 
-  restart_L = (positions_L == 0).at[0].set(False)
-  return jax.lax.scan(add, earlier_W, (items_L, restart_L))[1]
+  items_Lx1, slot_Lx1 = items_L[:, None], jnp.arange(len(items_L))[:, None]
+  bit_Lx1 = jnp.uint32(1) << (items_Lx1 // words).astype(jnp.uint32)
+  own_LxW = jnp.where(jnp.arange(words) == items_Lx1 % words, bit_Lx1, 0)
+  own_LxW |= jnp.where(slot_Lx1 == 0, earlier_W, 0)
+  restart_Lx1 = positions_L[:, None] == 0
+  return jax.lax.associative_scan(joined, (own_LxW, restart_Lx1))[0]
 
 
 def contains(sets: jax.Array, items: jax.Array) -> jax.Array:

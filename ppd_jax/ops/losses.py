@@ -8,16 +8,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ppd_jax.ops import item_sets
+from ppd_jax.ops import hardware, item_sets
 from ppd_jax.ops.attention import MASKED
 
 
 def _chunk_size(positions: int, num_items: int) -> int:
   """Shares positions evenly among chunks whose logits stay in cache."""
   most = max(2**26 // num_items, 8)
-  if jax.default_backend() == "cpu":
-    # Under 200 positions, passes over the table outweigh what the cache saves.
-    most = min(most, max(2**20 // num_items, 200))
+  # Under 200 positions, passes over the table outweigh what the cache saves.
+  cached = min(most, max(2**20 // num_items, 200))
+  most = hardware.choose(cpu=cached, accelerator=most)
   chunks = -(-positions // most)
   return -(-positions // chunks)
 

@@ -14,13 +14,16 @@ from typing import Literal
 import jax
 import jax.numpy as jnp
 
+from ppd_jax.ops import hardware
+
 Sign = Literal["mean", "largest"]
 
 _matmul = functools.partial(jnp.matmul, precision="highest")
 _SQUARINGS = 10
 # Segments in a chunk, by width. jaxlib shares larger `eigh` batches among its
 # threads, which can deadlock when each CPU core is a device.
-_CHUNKS = {8: 32, 16: 16, 32: 8, 64: 2, 128: 1}
+_CPU_CHUNKS = {8: 32, 16: 16, 32: 8, 64: 2, 128: 1}
+_ACCELERATOR_CHUNKS = {16: 4096, 64: 512, 256: 64}
 
 
 def unit(vectors: jax.Array) -> jax.Array:
@@ -46,7 +49,10 @@ def top_eigenvector(gram_SxWxW: jax.Array) -> jax.Array:
     return rescaled(_matmul(squared, squared))
 
   gram_SxWxW = rescaled(gram_SxWxW)
-  power_SxWxW = jax.lax.fori_loop(0, _SQUARINGS // 2, fourth_power, gram_SxWxW)
+  unroll = hardware.choose(cpu=False, accelerator=True)
+  power_SxWxW = jax.lax.fori_loop(
+    0, _SQUARINGS // 2, fourth_power, gram_SxWxW, unroll=unroll
+  )
   largest_S = jnp.diagonal(power_SxWxW, axis1=1, axis2=2).argmax(-1)
   first_SxW = unit(power_SxWxW[jnp.arange(len(largest_S)), largest_S])
   second_SxW = (gram_SxWxW * first_SxW[:, None]).sum(-1)
@@ -82,9 +88,12 @@ def _solve(
 ) -> tuple[jax.Array, jax.Array]:
   """As `_solve_chunk`, for the segment that ends at each event."""
   by_size_E = jnp.argsort(size_E)
+  chunks = hardware.choose(cpu=_CPU_CHUNKS, accelerator=_ACCELERATOR_CHUNKS)
 
   def solve_bucket(solved: tuple, narrower: int, width: int) -> tuple:
-    chunk = next((n for w, n in _CHUNKS.items() if w >= width), 1)
+    chunk = min(
+      next((n for w, n in chunks.items() if w >= width), 1), len(size_E)
+    )
     begin, end = (size_E <= narrower).sum(), (size_E <= width).sum()
 
     def solve_next(number: jax.Array, solved: tuple) -> tuple:
@@ -98,7 +107,7 @@ def _solve(
 
   # The closed form for segments of one and two events.
   solved, narrower = (moved_ExD, moved_ExD / 2), 2
-  for width in [*(w for w in _CHUNKS if w < longest), longest]:
+  for width in [*(w for w in chunks if w < longest), longest]:
     solved, narrower = solve_bucket(solved, narrower, width), width
   return solved
 

@@ -21,7 +21,7 @@ class Ranks(NamedTuple):
     scores: [B, K] their scores.
     hits: [B, K] whether each is a target.
     best: [B] the rank of the best permitted target.
-    sampled: [B] the rank of the best target among the negatives alone.
+    sampled: [B] its rank among the negatives alone.
     finite: [B] whether every score was finite.
   """
 
@@ -74,14 +74,14 @@ def rank(
   # `top_k` would put -0.0 after 0.0.
   scores_BxN = jnp.where(scores_BxN == 0, 0, scores_BxN)
   permitted_BxN = marks_BxN & FORBIDDEN == 0
-  target_BxN = marks_BxN & TARGET != 0
+  target_BxN = permitted_BxN & (marks_BxN & TARGET != 0)
   top_BxK, place_BxK = jax.lax.top_k(
     jnp.where(permitted_BxN, scores_BxN, -jnp.inf), k
   )
   listed_BxK = top_BxK > -jnp.inf
   best_B = sampled_B = None
   if targets:
-    best_B = _best_rank(scores_BxN, target_BxN & permitted_BxN, permitted_BxN)
+    best_B = _best_rank(scores_BxN, target_BxN, permitted_BxN)
   if negatives:
     sampled_B = _best_rank(scores_BxN, target_BxN, marks_BxN & NEGATIVE != 0)
   return Ranks(

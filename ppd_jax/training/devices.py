@@ -1,5 +1,6 @@
 """The device mesh, and how batches are laid over it."""
 
+from collections.abc import Sequence
 import contextlib
 import os
 
@@ -7,6 +8,7 @@ import jax
 import numpy as np
 
 from ppd_jax.data.batches import ROWS_SHARING_A_SAMPLE, Batch
+from ppd_jax.ops import hardware
 from ppd_jax.training import allocator
 
 DATA = "data"
@@ -59,35 +61,36 @@ def replicated(mesh: jax.sharding.Mesh) -> jax.NamedSharding:
 
 
 def shard(
-  batch: Batch,
+  batches: Sequence[Batch],
   mesh: jax.sharding.Mesh,
   num_items: int,
   *,
+  steps: int,
   at_once: bool = False,
 ) -> Batch:
-  """Splits rows into [groups, rows], and the groups over the devices.
+  """Stacks batches as [steps, groups, rows], with the groups over the devices.
 
   Any rows that this adds are empty, and change no sum. `at_once` gives each
   device a single group.
   """
-  rows, length = batch.items.shape
+  rows, length = batches[0].items.shape
   per_device = -(-rows // mesh.size)
-  on_cpu = jax.default_backend() == "cpu"
-  targets = batch.targets.shape[1]
+  targets = batches[0].targets.shape[1]
   slots = max(_CPU_SLOTS, num_items // _CPU_ITEMS_A_SLOT)
   most = max(slots // length, _CPU_TARGETS // targets, 1)
-  turns = -(-per_device // most) if on_cpu and not at_once else 1
-  size = -(-per_device // turns)
+  turns = hardware.choose(cpu=-(-per_device // most), accelerator=1)
+  size = per_device if at_once else -(-per_device // turns)
   size += -size % ROWS_SHARING_A_SAMPLE
   groups = -(-per_device // size) * mesh.size
 
-  def grouped(array: np.ndarray) -> np.ndarray:
-    padded = np.zeros((groups * size, *array.shape[1:]), array.dtype)
-    padded[:rows] = array
-    return padded.reshape(groups, size, *array.shape[1:])
+  def grouped(*arrays: np.ndarray) -> np.ndarray:
+    rest = arrays[0].shape[1:]
+    padded = np.zeros((steps, groups * size, *rest), arrays[0].dtype)
+    padded[: len(arrays), :rows] = arrays
+    return padded.reshape(steps, groups, size, *rest)
 
   return jax.device_put(
-    jax.tree.map(grouped, batch), jax.NamedSharding(mesh, jax.P(DATA))
+    jax.tree.map(grouped, *batches), jax.NamedSharding(mesh, jax.P(None, DATA))
   )
 
 

@@ -16,6 +16,7 @@ from ppd_jax.data import batchers
 from ppd_jax.data.histories import Histories
 from ppd_jax.errors import UserError
 from ppd_jax.models.base import Model, Weights
+from ppd_jax.ops import hardware
 from ppd_jax.training import devices, updates
 from ppd_jax.training import step as steps
 from ppd_jax.training.checkpoints import Checkpoints
@@ -24,8 +25,8 @@ from ppd_jax.training.record import Record
 
 _log = logging.getLogger(__name__)
 
-# The host builds batches this many steps ahead of the devices.
-_STEPS_AHEAD = 2
+# The host builds batches this many calls ahead of the devices.
+_CALLS_AHEAD = 2
 
 
 def make_batcher(
@@ -62,9 +63,12 @@ class Trainer:
     self._model = model
     self._mesh = devices.data_mesh()
     self._total_steps = settings.epochs * batcher.steps_per_epoch
+    # Only packed batches all have one shape.
+    most = 16 if model.batch_kind == "packed" else 1
+    self._steps_a_call = hardware.choose(cpu=1, accelerator=most)
     rule = updates.UpdateRule.of(settings)
     self._lower = functools.partial(
-      steps.train_step.lower, model=model, rule=rule, mesh=self._mesh
+      steps.train_steps.lower, model=model, rule=rule, mesh=self._mesh
     )
     self._compiled: dict[tuple[int, ...], Any] = {}
     self._unread: collections.deque[steps.Statistics] = collections.deque()
@@ -85,19 +89,19 @@ class Trainer:
       if saved := checkpoints.restore(self.state):
         self.state, self.best, self.record = saved
         _log.info("Resuming %s from step %d.", stage, self.record.steps)
-      record = self.record
+      record, epoch_steps = self.record, self._batcher.steps_per_epoch
       curves = workdir / "tensorboard" / stage
       with Monitor(stage, curves, self._total_steps, record) as monitor:
         saved_at = time.perf_counter()
         began = saved_at - record.seconds
         while not self._finished:
-          self.take_step()
+          self.take_steps(epoch_steps - record.steps % epoch_steps)
           monitor.step(record)
-          if record.steps % self._batcher.steps_per_epoch == 0:
+          if record.steps % epoch_steps == 0:
             self._close_epoch(validate)
             record.seconds = time.perf_counter() - began
             record.cut_short = self._out_of_time and not self._finished
-            monitor.epoch(record, self._batcher.targets_per_epoch)
+            monitor.epoch(record)
           due = time.perf_counter() - saved_at >= checkpoint_seconds
           if due or self._finished:
             self._check_weights()
@@ -106,33 +110,37 @@ class Trainer:
             saved_at = time.perf_counter()
     self.best = jax.device_get(self.best)
 
-  def take_step(self) -> None:
-    """Starts the next step, without waiting for it."""
+  def take_steps(self, most: int) -> None:
+    """Starts one call's steps, up to `most`, without waiting for them."""
     began = time.perf_counter()
-    batch = devices.shard(
-      self._batcher(self.record.steps),
+    count = min(most, self._steps_a_call)
+    numbers = range(self.record.steps, self.record.steps + self._steps_a_call)
+    batches = devices.shard(
+      [self._batcher(number) for number in numbers[:count]],
       self._mesh,
       self._model.task.num_items,
+      steps=len(numbers),
       at_once=self._model.compares_rows,
     )
     rates = updates.rates(
-      self._settings, self.record.steps, self._batcher.steps_per_epoch
+      self._settings, np.array(numbers), self._batcher.steps_per_epoch
     )
-    shape = batch.items.shape
+    arguments = self.state, batches, rates, np.int32(count)
+    shape = batches.items.shape
     if shape not in self._compiled:
       self.wait()
       began = time.perf_counter()
-      self._compiled[shape] = self._lower(self.state, batch, rates).compile()
+      self._compiled[shape] = self._lower(*arguments).compile()
       self.record.compile_seconds += time.perf_counter() - began
       began = time.perf_counter()
-    self.state, statistics = self._compiled[shape](self.state, batch, rates)
-    self._unread.append(statistics)
-    self.record.steps += 1
+    self.state, statistics = self._compiled[shape](*arguments)
+    self._unread.append(jax.copy_to_host_async(statistics))
+    self.record.steps += count
     self.record.open_seconds += time.perf_counter() - began
-    self.wait(leave=_STEPS_AHEAD)
+    self.wait(leave=_CALLS_AHEAD)
 
   def wait(self, leave: int = 0) -> None:
-    """Records all but `leave` of the steps under way."""
+    """Records all but `leave` of the calls under way."""
     began = time.perf_counter()
     while len(self._unread) > leave:
       statistics = jax.device_get(self._unread.popleft())
@@ -157,13 +165,13 @@ class Trainer:
   def _close_epoch(self, validate: Callable[[Weights], float] | None) -> None:
     self._check_weights()
     # A copy, as the next step reuses the state's buffers.
-    weights = jax.tree.map(np.array, self.state.usable)
+    weights = jax.tree.map(np.array, jax.device_get(self.state.usable))
     if self.record.close_epoch(validate(weights) if validate else None):
       self.best = weights
 
   def _check_weights(self) -> None:
     self.wait()
-    for array in jax.tree.leaves(self.state):
+    for array in jax.tree.leaves(jax.device_get(self.state)):
       self._require_finite(array, "A weight")
 
   def _require_finite(self, array: Any, what: str) -> None:

@@ -59,9 +59,9 @@ class Monitor:
         status=f"loss {loss / max(targets, 1):.3f}  {rate:,.0f} targets/s",
       )
 
-  def epoch(self, record: Record, targets: int) -> None:
+  def epoch(self, record: Record) -> None:
     point = record.curves[-1]
-    rate = targets / record.epoch_seconds[-1]
+    rate = record.epoch_targets / record.epoch_seconds[-1]
     for name, value in (point | {"targets_per_second": rate}).items():
       self._curves.add_scalar(name.replace("@", "_at_"), value, record.steps)
     pace = (record.seconds - record.compile_seconds) / record.steps

@@ -120,7 +120,7 @@ def _learn(
       on_epoch(len(trainer.record.curves) + 1, score)
     return score
 
-  record, targets = Record(), 0
+  record = Record()
   weights, earlier = _run_earlier_stages(config, model, weights, split, folder)
   if model.batch_kind is not None:
     settings = config.train
@@ -137,7 +137,6 @@ def _learn(
       checkpoint_seconds=config.run.checkpoint_seconds,
     )
     weights, record = trainer.best, trainer.record
-    targets = batcher.targets_per_epoch
   calibrated: dict[str, float] = {}
   if judge:
     weights, calibrated = model.calibrate(weights, judge)
@@ -153,7 +152,7 @@ def _learn(
       "compile_seconds": sum(stage.compile_seconds for stage in stages),
       "cut_short": any(stage.cut_short for stage in stages),
       "epoch_seconds": record.epoch_seconds,
-      "targets_per_epoch": targets,
+      "targets_per_epoch": record.epoch_targets,
       "best_epoch": record.best_epoch,
       "calibrated": calibrated,
       "curves": record.curves,

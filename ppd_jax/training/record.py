@@ -14,6 +14,7 @@ class Record:
     seconds: All the time in the loop, over every attempt.
     compile_seconds: The part of it spent compiling the step.
     epoch_seconds: For each finished epoch, batching and training alone.
+    epoch_targets: The targets that the latest finished epoch trained.
     curves: For each finished epoch, the loss and the other statistics.
     best_epoch: The epoch whose weights are kept, from 1.
     cut_short: Whether the time limit ended the training.
@@ -25,6 +26,7 @@ class Record:
   seconds: float = 0.0
   compile_seconds: float = 0.0
   epoch_seconds: list[float] = dataclasses.field(default_factory=list)
+  epoch_targets: int = 0
   curves: list[dict[str, float]] = dataclasses.field(default_factory=list)
   best_epoch: int = 0
   cut_short: bool = False
@@ -49,6 +51,7 @@ class Record:
       best = all(score > other["validation_ndcg@10"] for other in self.curves)
     self.curves.append(point)
     self.epoch_seconds.append(self.open_seconds)
+    self.epoch_targets = int(self.open_sums.get("loss", [0, 0])[1])
     self.open_seconds, self.open_sums = 0.0, {}
     if best:
       self.best_epoch = len(self.curves)

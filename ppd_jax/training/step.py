@@ -1,4 +1,4 @@
-"""The train state, and one pure step of it over the data mesh."""
+"""The train state, and pure steps of it over the data mesh."""
 
 import functools
 from typing import Any, NamedTuple
@@ -96,14 +96,43 @@ def _summed_gradients(
   shapes = gradients.eval_shape(
     weights["params"], jax.tree.map(lambda array: array[0], groups)
   )
-  zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
+  zeros = optax.tree.zeros_like(shapes)
   return jax.lax.psum(jax.lax.scan(add, zeros, groups)[0], devices.DATA)
 
 
 @functools.partial(
   jax.jit, static_argnames=("model", "rule", "mesh"), donate_argnames="state"
 )
-def train_step(
+def train_steps(
+  state: TrainState,
+  batches: Batch,
+  rates: Rates,
+  count: jax.Array,
+  **fixed: Any,
+) -> tuple[TrainState, Statistics]:
+  """Takes the first `count` of the steps from `devices.shard`.
+
+  Returns:
+    The next state, and the steps' summed scalar statistics.
+  """
+
+  @jax.jit  # So that the shapes and the loop share one trace.
+  def step(number: Any, state: TrainState) -> tuple[TrainState, Statistics]:
+    inputs = jax.tree.map(lambda array: array[number], (batches, rates))
+    return _train_step(state, *inputs, **fixed)
+
+  if len(batches.items) == 1:
+    return step(0, state)
+
+  def add(number: Any, carry: Any) -> tuple[TrainState, Statistics]:
+    state, statistics = step(number, carry[0])
+    return state, jax.tree.map(jnp.add, carry[1], statistics)
+
+  zeros = optax.tree.zeros_like(step.eval_shape(count, state)[1])
+  return jax.lax.fori_loop(jnp.zeros_like(count), count, add, (state, zeros))
+
+
+def _train_step(
   state: TrainState,
   groups: Batch,
   rates: Rates,
@@ -112,11 +141,7 @@ def train_step(
   rule: UpdateRule,
   mesh: jax.sharding.Mesh,
 ) -> tuple[TrainState, Statistics]:
-  """Lowers the mean loss a target of a batch from `devices.shard`.
-
-  Returns:
-    The next state, and the scalar statistics.
-  """
+  """Lowers the mean loss a target."""
   gradients, statistics = jax.shard_map(
     functools.partial(_summed_gradients, model),
     mesh=mesh,

@@ -23,17 +23,20 @@ class Rates(NamedTuple):
   averaging: Any  # The new weights' share of the running mean.
 
 
-def rates(settings: TrainSettings, step: int, steps_per_epoch: int) -> Rates:
-  share = 1.0
+def rates(
+  settings: TrainSettings, steps: np.ndarray, steps_per_epoch: int
+) -> Rates:
+  share = np.ones(len(steps))
   if settings.schedule == "cosine":
     total = settings.epochs * steps_per_epoch
     warm_up = math.ceil(_WARM_UP_SHARE * total)
-    done = max(step + 1 - warm_up, 0) / (total + 1 - warm_up)
-    share = min((step + 1) / warm_up, (1 + math.cos(math.pi * done)) / 2)
+    done = np.maximum(steps + 1 - warm_up, 0) / (total + 1 - warm_up)
+    share = np.minimum((steps + 1) / warm_up, (1 + np.cos(np.pi * done)) / 2)
   # Early on, a shorter memory keeps the random start out of the mean.
-  memory = max(min(step / 4, settings.average_epochs * steps_per_epoch), 1)
+  memory = np.minimum(steps / 4, settings.average_epochs * steps_per_epoch)
   return Rates(
-    np.float32(share * settings.learning_rate), np.float32(1 / memory)
+    np.float32(share * settings.learning_rate),
+    np.float32(1 / np.maximum(memory, 1)),
   )
 
 

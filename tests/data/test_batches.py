@@ -51,7 +51,6 @@ class TestEitherKind:
 
     assert sorted(first) == sorted(second) == _PAIRS
     assert first != second
-    assert batcher.targets_per_epoch == len(_PAIRS)
 
   def test_a_batch_depends_on_the_seed_and_the_step_alone(self, kind):
     used = _batcher(kind)
@@ -83,7 +82,14 @@ class TestEitherKind:
     batcher = _batcher(kind, Histories.of_store(store, by_basket=True))
 
     assert sorted(_pairs(_epoch(batcher))) == [(1, 2), (1, 3), (1, 4), (4, 5)]
-    assert batcher.targets_per_epoch == 4
+
+  def test_every_line_of_a_basket_longer_than_a_row_is_trained(self, kind):
+    store = logs.store_of([np.arange(21)], [[1] + [2] * 20])
+    batcher = _batcher(kind, Histories.of_store(store, by_basket=True))
+
+    pairs = set(_pairs(map(batcher, range(40))))
+
+    assert pairs == {(0, item) for item in range(1, 21)}
 
   def test_lookahead_skips_ahead_within_the_training_events(self, kind):
     train = Histories.of_lists(_LISTS)

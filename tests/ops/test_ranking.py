@@ -46,7 +46,9 @@ def test_ranks_match_a_stable_sort(values):
   for user, own in enumerate(marks):
     ordered = ORDER[np.argsort(-scores[user, ORDER], kind="stable")]
     permitted = [item for item in ordered if not own[item] & FORBIDDEN]
-    contest = [item for item in ordered if own[item] & (TARGET | NEGATIVE)]
+    contest = [
+      item for item in ordered if own[item] & NEGATIVE or own[item] == TARGET
+    ]
     top = permitted[:K]
     spare = K - len(top)
     assert found.items[user].tolist() == top + [-1] * spare
