@@ -12,10 +12,13 @@ os.environ.setdefault(
   "JAX_COMPILATION_CACHE_DIR",
   str(pathlib.Path(__file__).parent.parent / ".pytest_cache" / "compiled"),
 )
-# The models here are tiny, so compiling takes far longer than running.
+# The models here are tiny, so compiling takes far longer than running. Some
+# tests compare bits, which a GPU repeats only when asked to.
 os.environ.setdefault(
   "XLA_FLAGS",
-  "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true",
+  "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true "
+  "--xla_gpu_autotune_level=0 --xla_gpu_enable_triton_gemm=false "
+  "--xla_gpu_deterministic_ops=true",
 )
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
 # On a GPU the workers share the card, and the oracles are exact in float32.
