@@ -41,6 +41,9 @@ class SplitSettings(Settings):
     super().__post_init__()
     if self.validation_from >= self.test_from:
       raise UserError("--validation_from must be below --test_from.")
+    cuts = self.changed("validation_from", "test_from")
+    if cuts and self.protocol != "temporal":
+      raise UserError(f"--{cuts[0]} needs --protocol=temporal.")
 
   @property
   def by_basket(self) -> bool:
@@ -96,7 +99,7 @@ class RunSettings(Settings):
   refit: bool | None = setting(
     None,
     "After testing, learn the held-out events too, for recommending. Unset: "
-    "on under last_basket.",
+    "on under last_basket, unless --test=false.",
   )
   checkpoint_seconds: float = setting(
     30.0, "The least time between checkpoints.", at_least=0
@@ -148,6 +151,17 @@ class Config:
     for group in (self.model, self.read, self.split, self.train, self.run):
       values |= dataclasses.asdict(group)
     return values
+
+
+def given(values: Mapping[str, Any]) -> dict[str, Any]:
+  """Drops the settings that only ask for their default."""
+  groups = (*GROUPS, *(entry.settings for entry in registry.MODELS.values()))
+  options = {k: v for group in groups for k, v in group.options().items()}
+  return {
+    key: value
+    for key, value in values.items()
+    if not (options[key].unset_by(value) if key in options else value is None)
+  }
 
 
 def _not_a_setting(key: str, model: str, known: set[str]) -> str:

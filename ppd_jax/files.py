@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 import contextlib
+import importlib.util
 import json
 import os
 from typing import IO, Any
@@ -20,6 +21,10 @@ def absolute(path: epath.PathLike) -> epath.Path:
   """Anchors a local path, as Orbax needs, and leaves a URL alone."""
   if is_local(path):
     path = os.path.abspath(os.path.expanduser(path))
+  elif not os.fspath(path).startswith("gs://"):
+    raise UserError(f"Only local and gs:// paths work, and not {path}.")
+  elif not importlib.util.find_spec("gcsfs"):
+    raise UserError(f"{path} needs the gcs extra: pip install 'ppd_jax[gcs]'.")
   return epath.Path(path)
 
 
@@ -47,8 +52,14 @@ def read_json(path: epath.Path) -> Any:
 
 def read_versioned(path: epath.Path, supported: int) -> dict[str, Any]:
   """Reads a JSON header, unless a later ppd_jax wrote it."""
-  header = read_json(path)
-  if header["format_version"] > supported:
+  try:
+    header = read_json(path)
+    later = header["format_version"] > supported
+  except (ValueError, KeyError, TypeError):
+    raise UserError(
+      f"{path} is damaged, or ppd_jax did not write it. Use another folder."
+    ) from None
+  if later:
     raise UserError(
       f"{path} has format version {header['format_version']}, and this "
       f"ppd_jax reads up to version {supported}. Upgrade ppd_jax."

@@ -111,6 +111,17 @@ class Run:
     return ModelScorer(self.model, self.served_weights)
 
 
+def keeping_results(
+  folder: epath.Path, values: dict[str, Any]
+) -> dict[str, Any]:
+  """A finished run stays tested, and refitted unless `values` say otherwise."""
+  if not ((folder / HEADER).exists() and (folder / METRICS).exists()):
+    return values
+  saved = files.read_versioned(folder / HEADER, FORMAT_VERSION)["settings"]
+  tested = {"test": True} if saved["test"] else {}
+  return ({"refit": True} if saved["refit"] else {}) | values | tested
+
+
 @contextlib.contextmanager
 def claim(
   folder: epath.Path, config: Config, store: EventStore

@@ -52,6 +52,8 @@ class Option:
     """Returns `value` as a plain `kind`, or raises if it does not belong."""
     if value is None and self.optional:
       return None
+    if self.name.endswith("_column") and type(value) is int:
+      return str(value)
     abstract: dict[type, type] = {int: numbers.Integral, float: numbers.Real}
     fits = isinstance(value, abstract.get(self.kind, self.kind))
     if not fits or isinstance(value, bool) != (self.kind is bool):
@@ -70,6 +72,11 @@ class Option:
       if not holds[relation]:
         self._refuse(f"{relation} {bound}", value)
     return self.kind(value)
+
+  def unset_by(self, value: Any) -> bool:
+    """Whether `value` asks for the default: None, or `auto` if not a name."""
+    free_text = self.kind is str and not self.choices
+    return value is None or (value == "auto" and not free_text)
 
   def _refuse(self, expected: str, value: Any) -> typing.NoReturn:
     raise UserError(f"--{self.name} must be {expected}, got {value!r}.")
@@ -92,6 +99,11 @@ class Settings:
   def pick(cls, values: Mapping[str, Any]) -> Self:
     """Builds the settings from those of `values` that are its own."""
     return cls(**{k: v for k, v in values.items() if k in cls.options()})
+
+  def changed(self, *names: str) -> list[str]:
+    """Those of the named settings that are not at their defaults."""
+    options = self.options()
+    return [n for n in names if getattr(self, n) != options[n].default]
 
 
 def _describe(field: dataclasses.Field) -> Option:

@@ -7,7 +7,6 @@ import sys
 
 import pytest
 
-import ppd_jax
 from ppd_jax import files
 from ppd_jax.cli import parsing
 from ppd_jax.config import Config
@@ -70,8 +69,14 @@ def test_evaluate_says_when_the_model_loses_to_a_baseline(
   )
 
 
-def test_evaluate_adds_the_splice_test(cli, workdir):
-  assert "K=10" in cli("evaluate", "--splice", workdir=workdir).out
+@pytest.mark.parametrize("variant", ["ppd_bayes", "popularity"])
+def test_evaluate_adds_the_splice_test(cli, trained, workdirs, variant):
+  trained(variant)
+
+  printed = cli("evaluate", "--splice", workdir=workdirs / variant).out
+
+  assert "K=10" in printed
+  assert ("plain" in printed) == (variant == "ppd_bayes")
 
 
 def test_recommend_serves_new_histories_within_the_lists(
@@ -124,13 +129,11 @@ def test_explain_lists_the_window_oldest_first(cli, workdir, tmp_path):
   assert list(rows[0]) == ["user", "position", "item", "drift", "relevance"]
   window = list(enumerate(history, start=1))[-logs.MAX_LEN :]
   assert [(int(r["position"]), int(r["item"][1:])) for r in rows] == window
-  (tmp_path / "items.csv").write_text(
-    f"item,title\n{rows[-1]['item']},Blue Kite\n"
-  )
-  timeline = cli(
-    "explain", workdir=workdir, user="u000", items=tmp_path / "items.csv"
-  )
-  assert "Blue Kite" in timeline.out
+  items = tmp_path / "items.csv"
+  items.write_text(f"item,title\n{rows[-1]['item']},Café Kite\n", "cp1252")
+  flags = {"workdir": workdir, "user": "u000", "items": items}
+  assert "--items_encoding" in cli("explain", **flags, status=1).err
+  assert "Café Kite" in cli("explain", **flags, items_encoding="cp1252").out
 
 
 def test_report_writes_a_page(cli, trained, workdirs, tmp_path):
@@ -159,6 +162,8 @@ _TRAIN = "--data=simulated --workdir=run"
     (f"{_TRAIN} --model=sasrec --clusters=3", "--clusters belongs to ppd_plus"),
     (f"{_TRAIN} --dim=15", "multiple of --num_heads"),
     (f"{_TRAIN} --protocol=loo", "leave_one_out"),
+    (f"{_TRAIN} --test_from=0.95", "--protocol=temporal"),
+    ("--data=simulated --workdir=s3://a/b", "local and gs://"),
     ("--flagfile=missing.flags", "missing.flags"),
     ("--data=missing.csv --workdir=run", "missing.csv"),
     ("stats --data=simulated --dim=3", "--dim is a flag of train"),
@@ -214,8 +219,3 @@ def test_every_flagfile_is_valid(path, monkeypatch):
   del flags["data"], flags["workdir"]
 
   assert flags and flags.items() <= Config.of(flags).flat().items()
-
-
-def test_python_refuses_a_misspelt_setting():
-  with pytest.raises(ppd_jax.UserError, match="Did you mean --max_len"):
-    ppd_jax.fit("simulated", maxlen=3)

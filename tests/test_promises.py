@@ -120,10 +120,11 @@ def test_4_test_targets_change_nothing_before_the_test(trained, variant):
   assert after.metrics["test"] != before.metrics["test"]
 
 
-def test_4_validation_targets_change_nothing_trained(trained):
-  before = trained("sasrec")
+@pytest.mark.parametrize("variant", ["ppd_bayes", "sasrec"])
+def test_4_validation_targets_change_nothing_trained(trained, variant):
+  before = trained(variant)
 
-  after = ppd_jax.fit(_with_other_targets(2), **logs.tiny("sasrec"))
+  after = ppd_jax.fit(_with_other_targets(2), **logs.tiny(variant))
 
   losses = [
     [point["loss"] for point in each.metrics["train"]["curves"]]

@@ -21,6 +21,9 @@ class _Flags(Settings):
   workdir: str | None = setting(None, "The run's folder, local or gs://.")
   model: str = setting(registry.DEFAULT, f"{', '.join(registry.MODELS)}.")
   items: str | None = setting(None, "A table of item ids and titles.")
+  items_encoding: str | None = setting(
+    None, "The encoding of --items, if it is not UTF-8."
+  )
   output: str | None = setting(
     None, "Write to this file, whose ending gives the format."
   )
@@ -97,13 +100,14 @@ class Command:
 
 
 _MODEL_GROUPS = tuple(entry.settings for entry in registry.MODELS.values())
+_TITLES = ("items", "items_encoding")
 
 DEFAULT = "train"
 COMMANDS = {
   "train": Command(
     "Train a model with early stopping, and test it beside the baselines.",
     ("data", "workdir"),
-    ("model", "items"),
+    ("model", *_TITLES),
     config.GROUPS + _MODEL_GROUPS,
   ),
   "stats": Command(
@@ -117,24 +121,24 @@ COMMANDS = {
   "recommend": Command(
     "List the best items for the run's users, or for the histories in --data.",
     ("workdir",),
-    ("data", "user", "users", "k", "allow", "block", "output", "items"),
+    ("data", "user", "users", "k", "allow", "block", "output", *_TITLES),
     (ReadSettings,),
   ),
   "similar": Command(
     "List each item's nearest items.",
     ("workdir",),
-    ("item", "k", "allow", "block", "output", "items"),
+    ("item", "k", "allow", "block", "output", *_TITLES),
   ),
   "explain": Command(
     "Give each event's drift and relevance; with --user alone, as a timeline.",
     ("workdir",),
-    ("data", "user", "users", "output", "items"),
+    ("data", "user", "users", "output", *_TITLES),
     (ReadSettings,),
   ),
   "report": Command(
     "Write one HTML page about a run: WORKDIR/report.html, or --output.",
     ("workdir",),
-    ("user", "users", "output", "items"),
+    ("user", "users", "output", *_TITLES),
   ),
   "compare": Command(
     "Set runs side by side, with paired tests over users. Name their folders "
@@ -149,7 +153,7 @@ COMMANDS = {
     "Search settings on the validation split, or try a grid of them, and write "
     "WORKDIR/best.flags and WORKDIR/study.html.",
     ("data", "workdir"),
-    ("model", "search", "grid", "metrics", "output", "items"),
+    ("model", "search", "grid", "metrics", "output", *_TITLES),
     (SearchSettings, *config.GROUPS, *_MODEL_GROUPS),
     repeated=("search", "grid"),
   ),

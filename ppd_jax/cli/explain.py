@@ -14,11 +14,12 @@ def run(
   users: str | None = None,
   output: str | None = None,
   items: str | None = None,
+  items_encoding: str | None = None,
   **reading: Any,
 ) -> None:
   outputs.check_ending(output)
   chosen = inputs.chosen_users(user, users)
-  titles = inputs.read_titles(items)
+  titles = inputs.read_titles(items, items_encoding)
   recommender = ppd_jax.load(workdir)
   if user is not None and output is None:
     from ppd_jax.reports import timeline

@@ -29,5 +29,9 @@ def chosen_users(user: str | None, users: str | None) -> list[str] | None:
   return read_ids(users) if user is None else [user]
 
 
-def read_titles(items: str | None) -> dict[str, str]:
-  return {} if items is None else catalogue.read_titles(items)
+def read_titles(items: str | None, encoding: str | None) -> dict[str, str]:
+  try:
+    return {} if items is None else catalogue.read_titles(items, encoding)
+  except UserError as error:  # The reader's messages name the log's flag.
+    message = str(error).replace("--encoding", "--items_encoding")
+    raise UserError(message) from None

@@ -77,7 +77,7 @@ def _absl_values(
 
 
 def _typed(option: Option, text: str) -> Any:
-  if text == "auto" and option.kind is not str:
+  if option.unset_by(text):
     return None
   try:
     value = _PARSERS[option.kind].parse(text)

@@ -12,10 +12,11 @@ def run(
   users: str | None = None,
   output: str | None = None,
   items: str | None = None,
+  items_encoding: str | None = None,
 ) -> None:
   outputs.check_ending(output, ".html")
   chosen = inputs.chosen_users(user, users)
-  titles = inputs.read_titles(items)
+  titles = inputs.read_titles(items, items_encoding)
   html = page.render(ppd_jax.load(workdir), titles=titles, users=chosen)
   path = files.absolute(output or files.absolute(workdir) / "report.html")
   with files.replacing(path) as file:

@@ -13,10 +13,13 @@ def run(
   block: str | None = None,
   output: str | None = None,
   items: str | None = None,
+  items_encoding: str | None = None,
   **rest: Any,
 ) -> None:
   outputs.check_ending(output)
   table = ppd_jax.load(workdir).similar(
     item, allow=inputs.read_ids(allow), block=inputs.read_ids(block), **rest
   )
-  outputs.write_table(table.to_reader(), output, inputs.read_titles(items))
+  outputs.write_table(
+    table.to_reader(), output, inputs.read_titles(items, items_encoding)
+  )

@@ -56,13 +56,16 @@ def show_metrics(metrics: Mapping[str, Any]) -> None:
 
 def show_splice(splice: Mapping[str, Any]) -> None:
   untouched = splice["untouched"]
-  names = ("users", "model", "plain", "oracle", "recovery", "exact_cut", "auc")
+  names = ["users", "model", "plain", "oracle", "recovery", "exact_cut", "auc"]
+  if not splice["has_plain"]:
+    names = [name for name in names if name not in ("plain", "recovery")]
   rows = {"untouched": untouched}
   rows |= {f"K={row['k']}": row for row in splice["spliced"]}
   lines = ([label, *map(row.get, names)] for label, row in rows.items())
   show("Splice test, NDCG@10", ["", *names], lines)
-  terminal.stdout.print(
-    f"Untouched, model - plain is {untouched['difference']:+.4f} "
-    f"(standard error {untouched['standard_error']:.4f}, "
-    f"p = {untouched['p']:.2g})."
-  )
+  if splice["has_plain"]:
+    terminal.stdout.print(
+      f"Untouched, model - plain is {untouched['difference']:+.4f} "
+      f"(standard error {untouched['standard_error']:.4f}, "
+      f"p = {untouched['p']:.2g})."
+    )

@@ -11,10 +11,14 @@ _EXAMPLE_ITEMS = 3
 
 
 def run(
-  data: str, workdir: str, items: str | None = None, **settings: Any
+  data: str,
+  workdir: str,
+  items: str | None = None,
+  items_encoding: str | None = None,
+  **settings: Any,
 ) -> None:
   Config.of(settings)  # A mistake is named before JAX takes time to load.
-  titles = inputs.read_titles(items)
+  titles = inputs.read_titles(items, items_encoding)
   recommender = ppd_jax.fit(data, workdir, **settings)
   tables.show_metrics(recommender.metrics)
 

@@ -54,11 +54,6 @@ class ReadSettings(Settings):
     at_least=1,
   )
 
-  def changed(self, *names: str) -> list[str]:
-    """Those of the named settings that are not at their defaults."""
-    options = self.options()
-    return [n for n in names if getattr(self, n) != options[n].default]
-
 
 # The settings that describe a raw log, and mean nothing to an event store.
 RAW_ONLY = (

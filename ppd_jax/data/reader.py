@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from ppd_jax import schemas
 from ppd_jax.data import columns, conditions, ids, names, opening, tables, times
 from ppd_jax.data.database import Database, literal, scratch_database
 from ppd_jax.data.options import ReadSettings
@@ -21,6 +22,9 @@ from ppd_jax.data.store import EventStore
 from ppd_jax.errors import UserError
 
 _log = logging.getLogger(__name__)
+
+# These have a user and an item, and may be saved beside a log.
+_OUR_OUTPUTS = [schemas.RECOMMENDATIONS.names, schemas.EXPLANATIONS.names]
 
 
 @dataclasses.dataclass
@@ -92,10 +96,14 @@ def _open(db: Database, source: Any, settings: ReadSettings) -> list[_Part]:
   given = (settings.user_column, settings.item_column, settings.time_column)
   asked = [name for name in given if name and name.lower() != "none"]
   parts, others = [], []
-  for path in opening.list_files(source):
+  paths = opening.list_files(source)
+  for path in paths:
     table = opening.open_table(
       db, path, settings.encoding, settings.format, asked
     )
+    if table and len(paths) > 1 and list(table.names) in _OUR_OUTPUTS:
+      _log.warning("Not read, as ppd_jax wrote it: %s.", table.label)
+      continue
     try:
       if table:
         parts.append(_Part(table, columns.choose(table, settings)))

@@ -74,9 +74,5 @@ def _ready_store(source: Any) -> EventStore | None:
   text = os.fspath(source)
   if not text.strip():
     raise UserError("--data is empty. Give it a file, a folder or a glob.")
-  if not files.is_local(text) and not text.startswith("gs://"):
-    raise UserError(
-      f"--data reads local and gs:// paths, not {text}. Download it first."
-    )
   folder = files.absolute(text)
   return EventStore.open(folder) if (folder / "store.json").exists() else None

@@ -51,7 +51,7 @@ class ModelScorer:
   def __call__(self, histories: Histories, length: int) -> jax.Array:
     batch = batches.windows(histories, length, self.model.earlier_words)
     # Where the two queries are one, they share a compiled program.
-    plain = self.plain and type(self.model).plain_query is not Model.plain_query
+    plain = self.plain and self.model.has_plain_query
     return score_batch(self.model, self.on_device, batch, plain)
 
 

@@ -121,4 +121,9 @@ def splice_test(
       events = batches.windows(asked, scorer.window)
       row |= find_cut(drift_UxL, events.opens & (events.positions > 0), kept)
     rows.append(row)
-  return {"metric": metrics.MAIN, "untouched": untouched, "spliced": rows}
+  return {
+    "metric": metrics.MAIN,
+    "has_plain": scorer.model.has_plain_query,
+    "untouched": untouched,
+    "spliced": rows,
+  }

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 import dataclasses
 from typing import Any, Self
 
-from ppd_jax.config import Config
+from ppd_jax import config
 from ppd_jax.errors import UserError
 from ppd_jax.experiments import space
 from ppd_jax.models import registry
@@ -49,7 +49,7 @@ class Plan:
     grid: space.Asked | None,
     values: Mapping[str, Any],
   ) -> Self:
-    values = {k: v for k, v in values.items() if v is not None}
+    values = config.given(values)
     if values.pop("test", False):
       raise UserError(
         "`tune` never reads the test split. Leave --test out, and test the "
@@ -69,7 +69,7 @@ class Plan:
       given=given,
     )
     for model in plan.models:
-      Config.of(plan.settings_at({"model": model}))
+      config.Config.of(plan.settings_at({"model": model}))
     return plan
 
   @property

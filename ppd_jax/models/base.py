@@ -76,6 +76,10 @@ class Model(nn.Module):
   def explains(self) -> bool:
     return type(self).explain is not Model.explain
 
+  @property
+  def has_plain_query(self) -> bool:
+    return type(self).plain_query is not Model.plain_query
+
   @nn.nowrap
   def count(self, histories: Histories) -> dict[str, Any]:
     """Builds the "counts" collection from the events that it may learn from."""

@@ -24,14 +24,24 @@ def as_ids(values: Iterable[Any]) -> np.ndarray:
   """Returns ids as text. One id alone stands for a list of it."""
   if isinstance(values, str | numbers.Number):
     values = [values]
-  elif hasattr(values, "to_pylist"):
+  elif hasattr(values, "to_pylist") and not _is_table(values):
     values = values.to_pylist()
+  if not isinstance(values, Iterable) or _is_table(values):
+    raise UserError(
+      f"Expected a list of ids, got a {type(values).__name__}. Give logs and "
+      "histories as `histories=...`."
+    )
   ids = []
   for value in values:
     if not isinstance(value, str | numbers.Integral):
       raise UserError(f"An id must be text or an integer, got {value!r}.")
     ids.append(str(value))
   return np.array(ids, object)
+
+
+def _is_table(values: Any) -> bool:
+  """Iterating over one of these gives its keys or columns, and not ids."""
+  return isinstance(values, Mapping) or hasattr(values, "columns")
 
 
 def _find(sorted_ids: np.ndarray, ids: np.ndarray) -> np.ndarray:
@@ -73,6 +83,11 @@ class Catalogue:
   ) -> np.ndarray:
     permitted = np.full(len(self.ids), allow is None)
     for listed, verdict in ((allow, True), (block, False)):
+      if isinstance(listed, str) and listed not in self.ids:
+        raise UserError(
+          f"{listed!r} is not an item. In Python, `allow` and `block` take "
+          "lists of ids, not the name of a file."
+        )
       if listed is not None:
         items = _find(self.ids, as_ids(listed))
         permitted[items[items != _UNKNOWN]] = verdict
@@ -141,16 +156,32 @@ def gather(
 
 def _from_lists(run: Run, catalogue: Catalogue, histories: Any) -> Audience:
   by_user = histories if isinstance(histories, Mapping) else {"": histories}
-  lists = [as_ids(items) for items in by_user.values()]
-  if run.config.read.collapse_repeats:
-    lists = [
-      ids[np.append(True, ids[1:] != ids[:-1])[: len(ids)]] for ids in lists
-    ]
-  offsets = np.cumsum([0, *map(len, lists)])
-  events = np.arange(offsets[-1])
-  numbered = Histories(events, events >= 0, offsets[:-1], offsets[1:])
-  ids = np.concatenate([np.zeros(0, object), *lists])
-  return Audience(as_ids(by_user), catalogue.encode(ids, numbered))
+  if not by_user:
+    raise UserError("`histories` is empty. Give it at least one user.")
+  ids: list[str] = []
+  opens, offsets = [], [0]
+  for history in by_user.values():
+    for basket in _baskets(history):
+      first = True
+      for item in basket:
+        again = len(ids) > offsets[-1] and item == ids[-1]
+        if not (again and run.config.read.collapse_repeats):
+          ids.append(item)
+          opens.append(first or not run.config.split.by_basket)
+          first = False
+    offsets.append(len(ids))
+  bounds = np.array(offsets)
+  numbered = Histories(
+    np.arange(len(ids)), np.array(opens, bool), bounds[:-1], bounds[1:]
+  )
+  known = catalogue.encode(np.array(ids, object), numbered)
+  return Audience(as_ids(list(by_user)), known)
+
+
+def _baskets(history: Any) -> Iterable[np.ndarray]:
+  if isinstance(history, list | tuple):
+    return map(as_ids, history)
+  return as_ids(history)[:, None]
 
 
 def _read(run: Run, source: Any, reading: Mapping[str, Any]) -> EventStore:

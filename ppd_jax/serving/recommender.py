@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ppd_jax import runs
+from ppd_jax import runs, schemas
 from ppd_jax.config import Config
 from ppd_jax.errors import UserError
 from ppd_jax.evaluation import explanations, results
@@ -20,22 +20,6 @@ from ppd_jax.serving import audience
 # Output is built in pieces of at most this many rows.
 _ROWS_A_PIECE = 2**19
 _SOURCES = np.array(["popular", "model"], object)
-_ID, _PLACE, _VALUE = pa.string(), pa.int64(), pa.float32()
-_RECOMMENDATIONS = pa.schema(
-  {"user": _ID, "rank": _PLACE, "item": _ID, "score": _VALUE, "source": _ID}
-)
-_NEIGHBOURS = pa.schema(
-  {"item": _ID, "rank": _PLACE, "similar": _ID, "score": _VALUE}
-)
-_EXPLANATIONS = pa.schema(
-  {
-    "user": _ID,
-    "position": _PLACE,
-    "item": _ID,
-    "drift": _VALUE,
-    "relevance": _VALUE,
-  }
-)
 
 
 class Recommender:
@@ -46,8 +30,9 @@ class Recommender:
 
   Its methods serve `users`, a list of ids, from the run's own log or from
   `histories`. That is a log as `fit` takes one, a mapping from user to item
-  ids, oldest first, or one such list of item ids. Without `users`, everyone
-  in the log is served. Further keywords say how to read a log.
+  ids, oldest first, or one such list of item ids. A list within a history is
+  a basket. Without `users`, everyone in the log is served. Further keywords
+  say how to read a log.
   """
 
   def __init__(self, run: runs.Run):
@@ -107,7 +92,7 @@ class Recommender:
           _SOURCES[np.sign(lists.lengths[user])],
         ]
 
-    return _reader(_RECOMMENDATIONS, pieces())
+    return _reader(schemas.RECOMMENDATIONS, pieces())
 
   def similar(
     self,
@@ -136,7 +121,7 @@ class Recommender:
           np.asarray(ranks.scores[item, place]),
         ]
 
-    return _reader(_NEIGHBOURS, pieces()).read_all()
+    return _reader(schemas.NEIGHBOURS, pieces()).read_all()
 
   def explain(
     self,
@@ -183,7 +168,7 @@ class Recommender:
           relevance[user, slot],
         ]
 
-    return _reader(_EXPLANATIONS, pieces())
+    return _reader(schemas.EXPLANATIONS, pieces())
 
   def evaluate(
     self, *, splice: bool = False, test: bool | None = None

@@ -9,7 +9,7 @@ from typing import Any
 from etils import epath
 
 from ppd_jax import files, runs
-from ppd_jax.config import Config, TrainSettings
+from ppd_jax.config import Config, TrainSettings, given
 from ppd_jax.data import sources, splits
 from ppd_jax.data.histories import Histories
 from ppd_jax.data.profile import profile
@@ -40,14 +40,15 @@ def train(
   on_epoch: EpochHook | None = None,
 ) -> runs.Run:
   """Reads, splits, trains, tests and refits, resuming any earlier attempt."""
-  values = {name: value for name, value in values.items() if value is not None}
+  values = given(values)
+  folder = files.absolute(workdir)
+  values = runs.keeping_results(folder, values)
   config = Config.of(values)
   devices.prepare()
   store = sources.load_events(source, config.read)
   split = splits.split_events(store, config.split)
   config = _follow_data(config, values, store, split)
   model = runs.build_model(config, store.num_items)
-  folder = files.absolute(workdir)
   start = _starting_weights(config, model, split, folder)
   with runs.claim(folder, config, store):
     if not (folder / runs.WEIGHTS).exists():
