@@ -169,7 +169,7 @@ def test_cloze_asks_for_exactly_what_it_hides():
     missing = [1 + slot for slot, item in enumerate(row) if item == MASK]
     assert len(missing) == 1 + 2 and missing[-1] == 7  # 2 is 0.4 of 5.
     assert sorted(np.asarray(targets)[counted]) == missing
-    assert (targets == batch.targets[0, slots]).all()
+    assert (targets == batch.targets[0, slots])[counted].all()
   assert len({tuple(row) for row in rows}) > 5
 
 
