@@ -19,7 +19,7 @@ from ppd_jax.config import Config
 from ppd_jax.data.batchers import Batcher
 from ppd_jax.data.batches import Batch
 from ppd_jax.data.profile import profile
-from ppd_jax.training import allocator
+from ppd_jax.parallel import allocator
 
 
 class Round(NamedTuple):
@@ -122,10 +122,10 @@ class _Replay:
   def __getattr__(self, name: str) -> Any:
     return getattr(self.batcher, name)
 
-  def __call__(self, step: int) -> Batch:
+  def __call__(self, step: int, rows: slice) -> Batch:
     if step >= self.first:
       step = self.loop[(step - self.first) % len(self.loop)]
-    return self.batcher(step)
+    return self.batcher(step, rows)
 
 
 class Ours(Side):
@@ -135,9 +135,10 @@ class Ours(Side):
     self, log: Log, values: dict[str, Any], warm_up: int, steps: int
   ):
     from ppd_jax import runs
-    from ppd_jax.training import devices, loop, step
+    from ppd_jax.parallel import startup
+    from ppd_jax.training import loop, step
 
-    devices.prepare()
+    startup.prepare()
     values = {"model": "ppd_plus", **values}
     chosen = Config.of(values).chosen_for(profile(log.train, log.num_items))
     config = Config.of(chosen | values)

@@ -264,7 +264,7 @@ def state_dict(weights: Mapping[str, Any]) -> dict[str, Tensor]:
     "positions.weight": params["positions"],
     "cls": second["cls"],
     "output.weight": params["items"]["outputs"],
-    "output.bias": params["items"]["bias"],
+    "output.bias": params["items"]["biases"],
     "centroids": weights["state"]["centroids"],
     "second.query.weight": second["query"]["kernel"].T,
     "second.key.weight": second["key_transposed"]["kernel"],

@@ -6,9 +6,17 @@ from typing import TYPE_CHECKING, Any
 from ppd_jax.errors import UserError
 
 if TYPE_CHECKING:
-  from ppd_jax.api import Recommender, compare, fit, load, tune
+  from ppd_jax.api import Recommender, compare, fit, load, prepare, tune
 
-__all__ = ["Recommender", "UserError", "compare", "fit", "load", "tune"]
+__all__ = [
+  "Recommender",
+  "UserError",
+  "compare",
+  "fit",
+  "load",
+  "prepare",
+  "tune",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -8,13 +8,15 @@ from typing import Any
 import weakref
 
 from ppd_jax import runs, terminal
+from ppd_jax.config import MeshSettings
+from ppd_jax.data.preparing import prepare as prepare
 from ppd_jax.experiments import comparing, space
 from ppd_jax.experiments.comparison import Comparison
 from ppd_jax.experiments.folders import Named
 from ppd_jax.experiments.plan import Plan
 from ppd_jax.experiments.study import Study
+from ppd_jax.parallel import startup
 from ppd_jax.serving.recommender import Recommender
-from ppd_jax.training import devices
 
 
 @terminal.showing_logs()
@@ -43,10 +45,13 @@ def fit(
   return Recommender(run)
 
 
-def load(workdir: str | os.PathLike[str]) -> Recommender:
-  """Opens a finished run."""
-  devices.prepare()
-  return Recommender(runs.Run.open(workdir))
+def load(
+  workdir: str | os.PathLike[str], *, table_shards: int | None = None
+) -> Recommender:
+  """Opens a finished run, on this process's devices."""
+  startup.prepare()
+  mesh = MeshSettings(table_shards=table_shards)
+  return Recommender(runs.Run.open(workdir, mesh.table_shards))
 
 
 @terminal.showing_logs()
@@ -64,7 +69,7 @@ def compare(
     against: The run or model to test the others against. By default, the best.
     test: Whether to use the test split. By default, if every run has read it.
   """
-  devices.prepare()
+  startup.prepare()
   return comparing.compare(workdirs, metrics, against, test)
 
 

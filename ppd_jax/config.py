@@ -88,11 +88,54 @@ class TrainSettings(Settings):
     at_least=0,
     below=1,
   )
+  sparse_updates: bool = setting(
+    False, "Update only the item rows that a step reads. Needs a sampled loss."
+  )
+  precision: Literal["device", "bfloat16", "float32"] = setting(
+    "device",
+    "Of training's products; weights and sums stay float32. device: bfloat16 "
+    "on a TPU, TF32 on a GPU and float32 on a CPU.",
+  )
   seed: int = setting(0, "Seeds all training.", at_least=0, below=2**32)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class RunSettings(Settings):
+class HostSettings(Settings):
+  """How several hosts, each given the same command, find one another."""
+
+  distributed: bool = setting(
+    False, "Join the other hosts of a TPU pod, a JobSet or a Slurm job."
+  )
+  coordinator: str | None = setting(
+    None, "On any other cluster: HOST:PORT for the first host to listen on."
+  )
+  num_hosts: int | None = setting(None, "With --coordinator.", at_least=1)
+  host_index: int | None = setting(
+    None, "With --coordinator: this host's number, from 0.", at_least=0
+  )
+
+  def __post_init__(self) -> None:
+    super().__post_init__()
+    named = self.changed("coordinator", "num_hosts", "host_index")
+    if named and len(named) < 3:
+      raise UserError(
+        "Give all of --coordinator, --num_hosts and --host_index."
+      )
+    if named and (self.host_index or 0) >= (self.num_hosts or 0):
+      raise UserError("--host_index counts from 0, and is below --num_hosts.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class MeshSettings(Settings):
+  table_shards: int | None = setting(
+    None,
+    "Split the item table over this many devices. Unset: as few as it fits.",
+    at_least=1,
+  )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RunSettings(MeshSettings):
   """Choices that may change between attempts at one run."""
 
   test: bool = setting(True, "Score the test split. Turn off while tuning.")
@@ -117,6 +160,14 @@ class Config:
   split: SplitSettings
   train: TrainSettings
   run: RunSettings
+
+  def __post_init__(self) -> None:
+    loss = getattr(self.model, "loss", None)
+    if self.train.sparse_updates and loss == "softmax":
+      raise UserError(
+        "--sparse_updates needs a loss that reads only some items. Add "
+        "--loss=sampled_softmax."
+      )
 
   @classmethod
   def of(cls, values: Mapping[str, Any]) -> Self:

@@ -3,9 +3,11 @@
 import importlib
 import os
 import sys
+from typing import Any
 
 from ppd_jax import terminal
 from ppd_jax.cli import commands, parsing, usage
+from ppd_jax.config import HostSettings
 from ppd_jax.errors import UserError
 
 
@@ -17,6 +19,7 @@ def main(arguments: list[str]) -> int:
       print(usage.describe(name))
       return 0
     name = name or commands.DEFAULT
+    _join_hosts(flags)
     with terminal.showing_logs():
       importlib.import_module(f"ppd_jax.cli.{name}").run(**flags)
     sys.stdout.flush()
@@ -30,6 +33,17 @@ def main(arguments: list[str]) -> int:
     print("Stopped. Training resumes with the same command.", file=sys.stderr)
     return 130
   return 0
+
+
+def _join_hosts(flags: dict[str, Any]) -> None:
+  own = HostSettings.options()
+  settings = HostSettings(**{k: flags.pop(k) for k in own if k in flags})
+  if settings.distributed or settings.coordinator:
+    from ppd_jax.parallel import hosts
+
+    hosts.join(settings)
+    if not hosts.is_first():  # One host speaks for all, but for its errors.
+      terminal.stdout.quiet = terminal.stderr.quiet = True
 
 
 def run() -> None:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 import contextlib
 import dataclasses
 import functools
-import io
 import os
 from typing import Any, Self
 
@@ -22,6 +21,7 @@ from ppd_jax.evaluation.ranker import Ranker
 from ppd_jax.evaluation.scorers import ModelScorer
 from ppd_jax.models import registry
 from ppd_jax.models.base import Model, Task, Weights
+from ppd_jax.parallel import meshes
 
 FORMAT_VERSION = 1
 
@@ -34,7 +34,14 @@ _OTHER_CONTENTS = (STORE, WEIGHTS, REFITTED, METRICS, "checkpoints")
 
 
 def build_model(config: Config, num_items: int) -> Model:
-  task = Task(num_items=num_items, filter_seen=bool(config.split.filter_seen))
+  shards = meshes.table_shards(
+    num_items * config.model.dim, config.run.table_shards
+  )
+  task = Task(
+    num_items=num_items,
+    filter_seen=bool(config.split.filter_seen),
+    table_shards=shards,
+  )
   return registry.entry(config.name).model(config.model, task)
 
 
@@ -42,6 +49,7 @@ def ranker_for(model: Model, weights: Weights) -> Ranker:
   return Ranker(
     counts=weights["counts"]["items"]["events"],
     filter_seen=model.task.filter_seen,
+    mesh=meshes.mesh(model.task.table_shards),
   )
 
 
@@ -51,7 +59,7 @@ def write_weights(path: epath.Path, weights: Weights) -> None:
 
 
 def read_weights(path: epath.Path) -> Weights:
-  with np.load(io.BytesIO(path.read_bytes())) as arrays:
+  with path.open("rb") as file, np.load(file) as arrays:
     return traverse_util.unflatten_dict(dict(arrays), sep="/")
 
 
@@ -74,7 +82,9 @@ class Run:
   metrics: dict[str, Any]
 
   @classmethod
-  def open(cls, workdir: epath.PathLike) -> Self:
+  def open(
+    cls, workdir: epath.PathLike, table_shards: int | None = None
+  ) -> Self:
     folder = files.absolute(workdir)
     if not (folder / HEADER).exists():
       raise UserError(
@@ -86,7 +96,7 @@ class Run:
         f"The run in {folder} has not finished. Give the `train` command "
         "again to resume it."
       )
-    config = Config.of(header["settings"])
+    config = Config.of(header["settings"] | {"table_shards": table_shards})
     weights = read_weights(folder / WEIGHTS)
     return cls(
       config=config,
@@ -111,15 +121,12 @@ class Run:
     return ModelScorer(self.model, self.served_weights)
 
 
-def keeping_results(
-  folder: epath.Path, values: dict[str, Any]
-) -> dict[str, Any]:
-  """A finished run stays tested, and refitted unless `values` say otherwise."""
+def results_kept(folder: epath.Path) -> tuple[bool, bool]:
+  """Whether a finished run there was tested, and whether it was refitted."""
   if not ((folder / HEADER).exists() and (folder / METRICS).exists()):
-    return values
+    return False, False
   saved = files.read_versioned(folder / HEADER, FORMAT_VERSION)["settings"]
-  tested = {"test": True} if saved["test"] else {}
-  return ({"refit": True} if saved["refit"] else {}) | values | tested
+  return saved["test"], saved["refit"]
 
 
 @contextlib.contextmanager
@@ -141,7 +148,7 @@ def claim(
         ) from None
     header = {
       "format_version": FORMAT_VERSION,
-      "data_fingerprint": store.fingerprint(),
+      "data_fingerprint": store.fingerprint,
       "settings": config.flat(),
     }
     if (folder / HEADER).exists():

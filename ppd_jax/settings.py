@@ -96,6 +96,14 @@ class Settings:
     return {f.name: _describe(f) for f in dataclasses.fields(cls)}
 
   @classmethod
+  def of(cls, values: Mapping[str, Any]) -> Self:
+    """Builds the settings from `values`, which must all be its own."""
+    for name in values:
+      if name not in cls.options():
+        raise UserError(f"There is no setting --{name} here.")
+    return cls(**values)
+
+  @classmethod
   def pick(cls, values: Mapping[str, Any]) -> Self:
     """Builds the settings from those of `values` that are its own."""
     return cls(**{k: v for k, v in values.items() if k in cls.options()})

@@ -175,7 +175,7 @@ def encode_kept(params, kept_items, settings):
 
 def logits_of(params, output):
   """Eq. (42), before its softmax."""
-  return params["items"]["outputs"] @ output + params["items"]["bias"]
+  return params["items"]["outputs"] @ output + params["items"]["biases"]
 
 
 def random_weights(settings, num_items, seed=0):
@@ -209,7 +209,7 @@ def random_weights(settings, num_items, seed=0):
     "items": {
       "inputs": normal(num_items, dim, scale=1.5),
       "outputs": normal(num_items, dim, scale=0.3),
-      "bias": normal(num_items),
+      "biases": normal(num_items),
     },
     "positions": normal(settings.max_len + 1, dim, scale=0.7),
     "context_encoder": first,

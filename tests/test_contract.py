@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import ppd_jax
-from ppd_jax.data import batches
 from ppd_jax.data.histories import Histories
 from ppd_jax.evaluation import metrics
 from ppd_jax.training import loop
@@ -134,19 +133,3 @@ def test_evaluate_and_recommend_rank_alike(trained, variant):
     assert test[f"hr@{k}"] == pytest.approx(np.mean(ranks <= k))
     shown = {row["item"] for row in listed if row["rank"] <= k}
     assert test[f"coverage@{k}"] == len(shown) / logs.ITEMS
-
-
-def test_scores_a_slice_as_it_scores_the_whole(trained, variant):
-  run = trained(variant).run
-  histories = Histories.of_lists([[5, 12, 40]])
-  batch = batches.windows(histories, 3, run.model.earlier_words)
-
-  @jax.jit
-  def both(weights):
-    bound = run.model.bind(weights)
-    query = bound.plain_query(batch)
-    return bound.score(query, slice(10, 45)), bound.score(query, slice(None))
-
-  part, whole = both(run.weights)
-
-  np.testing.assert_allclose(part, whole[:, 10:45], atol=1e-5)

@@ -9,6 +9,7 @@ from ppd_jax.data.histories import Histories
 from ppd_jax.data.splits import split_events
 from ppd_jax.evaluation import baselines, metrics, significance, splice
 from ppd_jax.evaluation.ranker import Ranker
+from ppd_jax.parallel import meshes
 from tests import logs
 
 
@@ -29,7 +30,7 @@ def _evaluate(store, *, filter_seen, protocol="last_basket", **settings):
   held_out = split_events(store, settings).test
   order = np.arange(store.num_items)
   return metrics.evaluate(
-    Ranker(counts=order, filter_seen=filter_seen),
+    Ranker(counts=order, filter_seen=filter_seen, mesh=meshes.mesh(1)),
     Fixed(-order),
     held_out,
     negatives=metrics.sample_negatives(held_out, store.num_items, settings),
@@ -107,9 +108,9 @@ def test_counting_baselines_by_hand():
   store = logs.store_of(histories, [[1, 2, 3, 4], [1, 2, 3], [5, 9, 9]])
   train = Histories.of_store(store, by_basket=True)
 
-  scorers = baselines.counting_baselines(store, train)
+  scorers = baselines.counting_baselines(store, train, meshes.mesh(1))
 
-  asked = Histories.of_lists([[2, 2, 0]])
+  asked = Histories.of_lists([[2, 2, 0]]).padded(64)
   orders = {
     name: np.argsort(-scorer(asked, 1)[0]).tolist()
     for name, scorer in scorers.items()

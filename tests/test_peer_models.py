@@ -311,6 +311,7 @@ def test_a_time_limit_ends_training_and_is_recorded():
   assert training["cut_short"] and len(training["curves"]) == 1
 
 
+@pytest.mark.slow
 def test_popularity_against_99_negatives_is_the_published_protocol(real_data):
   """The slides' figures come back once held-out events are counted too."""
   for name, honest, slides in [

@@ -54,7 +54,7 @@ def _run_model(model, batch, queries):
   x = model.items(batch.items)
   trace = model.trace(x, batch, queries)
   outputs = model.encode(x, batch, queries)
-  return Run(trace, outputs, model.score(outputs[:, -1], slice(None)))
+  return Run(trace, outputs, model.score(outputs[:, -1]))
 
 
 def run(variant, rule, batch, queries):

@@ -6,9 +6,6 @@ import io
 import json
 import os
 import shutil
-import subprocess
-import sys
-import time
 import tracemalloc
 
 import filelock
@@ -24,7 +21,7 @@ from ppd_jax.data.histories import Histories
 from ppd_jax.evaluation import metrics
 from ppd_jax.evaluation.scorers import ModelScorer
 from ppd_jax.training import loop
-from tests import logs
+from tests import logs, processes
 
 _IDS = ["007", "7", "0", "NA", str(2**53 + 1), str(2**53)]
 _HOSTILE = ["=1+1", "a,b", 'say "hi"', "'); DROP TABLE x;--", "[bold]", "<é>"]
@@ -176,7 +173,8 @@ def test_5_results_do_not_depend_on_the_batch_size(trained):
 def test_5_results_do_not_depend_on_the_device_count(trained, tmp_path):
   expected = trained("sasrec").metrics
 
-  _start_training(tmp_path, "sasrec", devices=3).wait()
+  flags = processes.training("sasrec", table_shards=7)
+  processes.finish(processes.start(tmp_path, devices=7, **flags))
 
   found = ppd_jax.load(tmp_path / "run").metrics
   for ours, theirs in zip(
@@ -214,33 +212,14 @@ def test_7_strangers_are_served(trained, caplog):
   )
 
 
-def _start_training(tmp_path, variant, devices=2, **settings):
-  if not (tmp_path / "store").exists():
-    logs.planted().save(ppd_jax.files.absolute(tmp_path / "store"))
-  flags = {"data": "store", "workdir": "run"} | logs.tiny(variant) | settings
-  return subprocess.Popen(
-    [sys.executable, "-m", "ppd_jax.main", *logs.as_flags(flags)],
-    cwd=tmp_path,
-    env=os.environ
-    | {
-      "JAX_NUM_CPU_DEVICES": str(devices),
-      "PYTHONPATH": os.pathsep.join(sys.path),
-    },
-  )
-
-
 def test_8_a_killed_run_resumes_bit_for_bit(trained, tmp_path, caplog):
   unbroken = trained("ppd_plus")
-  process = _start_training(tmp_path, "ppd_plus", checkpoint_seconds=0)
-  folder = tmp_path / "run" / "checkpoints" / "train"
+  flags = processes.training("ppd_plus", checkpoint_seconds=0)
+  process = processes.start(tmp_path, **flags)
   # A save is under way at every moment, since each step makes one.
-  while not any(
-    path.name.isdigit() and int(path.name) >= 10 for path in folder.glob("*")
-  ):
-    assert process.poll() is None
-    time.sleep(0.02)
+  processes.wait_for_step(process, tmp_path / "run", 10)
   process.kill()
-  process.wait()
+  process.communicate()
   with pytest.raises(UserError, match="has not finished"):
     ppd_jax.load(tmp_path / "run")
 

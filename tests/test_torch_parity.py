@@ -51,7 +51,7 @@ def ours(batch):
 
   def look_inside(model, batch):
     trace = model.trace(model.items(batch.items), batch, 1)
-    return trace, model.score(model.query(batch), slice(None))
+    return trace, model.score(model.query(batch))
 
   @jax.jit
   def everything(weights, batch):

@@ -122,7 +122,7 @@ class Cell:
 def hardware() -> str:
   """Asked of another process, so that this one holds no accelerator."""
   script = (
-    "import jax; from ppd_jax.training import devices; devices.prepare();"
+    "import jax; from ppd_jax.parallel import startup; startup.prepare();"
     "print(jax.device_count(), 'x', jax.devices()[0].device_kind)"
   )
   found = subprocess.check_output([sys.executable, "-c", script], text=True)

@@ -100,6 +100,7 @@ class Command:
 
 
 _MODEL_GROUPS = tuple(entry.settings for entry in registry.MODELS.values())
+_ANY_DEVICES = (config.MeshSettings, config.HostSettings)
 _TITLES = ("items", "items_encoding")
 
 DEFAULT = "train"
@@ -108,21 +109,28 @@ COMMANDS = {
     "Train a model with early stopping, and test it beside the baselines.",
     ("data", "workdir"),
     ("model", *_TITLES),
-    config.GROUPS + _MODEL_GROUPS,
+    (*config.GROUPS, config.HostSettings, *_MODEL_GROUPS),
   ),
   "stats": Command(
     "Describe a log, as one JSON object.", ("data",), (), (ReadSettings,)
+  ),
+  "prepare": Command(
+    "Read a log once into an event store: the folder --output, for --data.",
+    ("data", "output"),
+    (),
+    (ReadSettings,),
   ),
   "evaluate": Command(
     "Score a saved run again. --output takes a .json file.",
     ("workdir",),
     ("splice", "test", "output"),
+    _ANY_DEVICES,
   ),
   "recommend": Command(
     "List the best items for the run's users, or for the histories in --data.",
     ("workdir",),
     ("data", "user", "users", "k", "allow", "block", "output", *_TITLES),
-    (ReadSettings,),
+    (ReadSettings, *_ANY_DEVICES),
   ),
   "similar": Command(
     "List each item's nearest items.",

@@ -4,6 +4,7 @@ from typing import Any
 
 import ppd_jax
 from ppd_jax.cli import inputs, outputs
+from ppd_jax.parallel import hosts
 
 
 def run(
@@ -16,13 +17,19 @@ def run(
   output: str | None = None,
   items: str | None = None,
   items_encoding: str | None = None,
+  table_shards: int | None = None,
   **rest: Any,
 ) -> None:
   outputs.check_ending(output)
   chosen = inputs.chosen_users(user, users)
   allowed, blocked = inputs.read_ids(allow), inputs.read_ids(block)
   titles = inputs.read_titles(items, items_encoding)
-  table = ppd_jax.load(workdir).stream_recommendations(
+  recommender = ppd_jax.load(workdir, table_shards=table_shards)
+  table = recommender.stream_recommendations(
     chosen, histories=data, allow=allowed, block=blocked, **rest
   )
-  outputs.write_table(table, output, titles)
+  if hosts.is_first():
+    outputs.write_table(table, output, titles)
+  else:
+    for _ in table:  # Its devices still score their share.
+      pass

@@ -6,13 +6,27 @@ Shapes: B rows, L slots, T targets a row (L or 1).
 import abc
 import dataclasses
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ppd_jax.data.batches import Batch, gather, item_sets, row_lengths, windows
 from ppd_jax.data.histories import Histories
 from ppd_jax.errors import UserError
+
+
+class _Part(NamedTuple):
+  """Some rows of one step's batch."""
+
+  seed: int
+  step: int
+  rows: range
+
+  def uniform(self, stream: int, width: int) -> np.ndarray:
+    """[rows, width] numbers, the same whichever rows are asked for."""
+    bits = np.random.PCG64([self.seed, stream, self.step])
+    bits.advance(self.rows.start * width)
+    return np.random.Generator(bits).random((len(self.rows), width))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -47,23 +61,23 @@ class Batcher(abc.ABC):
     """Draws whatever is fixed for one epoch."""
 
   @abc.abstractmethod
-  def _batch(self, plan: Any, number: int, rng: np.random.Generator) -> Batch:
+  def _batch(self, plan: Any, number: int, part: _Part) -> Batch:
     """Returns one of an epoch's batches, without its seeds."""
 
   @property
   def steps_per_epoch(self) -> int:
     return -(-self._rows_per_epoch // self.batch_size)
 
-  def __call__(self, step: int) -> Batch:
+  def __call__(self, step: int, rows: slice = slice(None)) -> Batch:
+    """Builds a step's batch, or only some of its rows."""
     epoch, number = divmod(step, self.steps_per_epoch)
-    rng = np.random.default_rng([self.seed, 1, step])
-    batch = self._batch(self._plan_of_epoch(epoch), number, rng)
-    return batch._replace(
-      seeds=rng.integers(2**32, size=self._rows, dtype=np.uint32)
-    )
+    part = _Part(self.seed, step, range(self.rows)[rows])
+    batch = self._batch(self._plan_of_epoch(epoch), number, part)
+    seeds = part.uniform(1, 1)[:, 0] * 2**32
+    return batch._replace(seeds=seeds.astype(np.uint32))
 
   @property
-  def _rows(self) -> int:
+  def rows(self) -> int:
     return min(self.batch_size, self._rows_per_epoch)
 
   @functools.cached_property
@@ -100,12 +114,13 @@ class Batcher(abc.ABC):
     events: np.ndarray,
     counted: np.ndarray,
     ends: np.ndarray,
-    rng: np.random.Generator,
+    part: _Part,
   ) -> Batch:
     """Adds [B, T] targets: `events`, or by `lookahead` some before `ends`."""
     events, ends = events[counted], ends[counted]
     if self.lookahead:
-      skips = rng.geometric(1 - self.lookahead, len(events)) - 1
+      uniform = part.uniform(2, counted.shape[1])[counted]
+      skips = (np.log1p(-uniform) / np.log(self.lookahead)).astype(int)
       events = events + skips % (ends - events)
     targets = np.zeros(counted.shape, np.int32)
     targets[counted] = self.histories.items[events]
@@ -116,7 +131,7 @@ class Batcher(abc.ABC):
     batch: Batch,
     events_BxL: np.ndarray,
     ends_BxL: np.ndarray,
-    rng: np.random.Generator,
+    part: _Part,
   ) -> Batch:
     """Adds what follows each event, if its previous basket ends in the row."""
     next_BxL, counted_BxL = events_BxL * batch.valid + 1, batch.valid
@@ -129,10 +144,11 @@ class Batcher(abc.ABC):
       batch = batch._replace(sources=sources_BxL.astype(np.int32))
       # The row's end may cut a basket, and any of its lines will do.
       size_Bx1 = self._bounds[basket_BxL[:, -1:] + 1] - first_BxL[:, -1:]
-      turned_BxL = first_BxL + (back_BxL + rng.integers(size_Bx1)) % size_Bx1
+      turn_Bx1 = (part.uniform(3, 1) * size_Bx1).astype(int)
+      turned_BxL = first_BxL + (back_BxL + turn_Bx1) % size_Bx1
       cut_BxL = basket_BxL == basket_BxL[:, -1:]
       next_BxL = np.where(cut_BxL, turned_BxL, next_BxL)
-    return self._with_targets(batch, next_BxL, counted_BxL, ends_BxL, rng)
+    return self._with_targets(batch, next_BxL, counted_BxL, ends_BxL, part)
 
 
 class PackedBatcher(Batcher):
@@ -149,13 +165,13 @@ class PackedBatcher(Batcher):
     users = rng.permutation(len(self.histories))
     offsets = np.append(0, np.cumsum(self._slots[users]))
     # Rows past the end of the stream are padding, spread over the batches.
-    rows = rng.permutation(self.steps_per_epoch * self._rows)
+    rows = rng.permutation(self.steps_per_epoch * self.rows)
     return users, offsets, rows.reshape(self.steps_per_epoch, -1)
 
-  def _batch(self, plan: Any, number: int, rng: np.random.Generator) -> Batch:
+  def _batch(self, plan: Any, number: int, part: _Part) -> Batch:
     users, offsets, rows = plan
     slot_L = np.arange(self.max_len)
-    place_BxL = rows[number][:, None] * self.max_len + slot_L
+    place_BxL = rows[number][part.rows, None] * self.max_len + slot_L
     valid_BxL = place_BxL < offsets[-1]
     place_BxL *= valid_BxL
     turn_BxL = np.searchsorted(offsets, place_BxL, side="right") - 1
@@ -171,7 +187,7 @@ class PackedBatcher(Batcher):
       item_sets(before, self.words),
     )
     ends_BxL = self.histories.ends[users[turn_BxL]]
-    return self._with_every_target(batch, events_BxL, ends_BxL, rng)
+    return self._with_every_target(batch, events_BxL, ends_BxL, part)
 
 
 class _BucketBatcher(Batcher):
@@ -182,9 +198,7 @@ class _BucketBatcher(Batcher):
     """Returns prefixes, and what is left of each history from its target on."""
 
   @abc.abstractmethod
-  def _finish(
-    self, batch: Batch, rests: Histories, rng: np.random.Generator
-  ) -> Batch:
+  def _finish(self, batch: Batch, rests: Histories, part: _Part) -> Batch:
     """Adds the targets."""
 
   @functools.cached_property
@@ -202,14 +216,16 @@ class _BucketBatcher(Batcher):
     order = np.argsort(self._bucket(prefixes), kind="stable")
     return prefixes[order], rests[order], rng.permutation(self.steps_per_epoch)
 
-  def _batch(self, plan: Any, number: int, rng: np.random.Generator) -> Batch:
+  def _batch(self, plan: Any, number: int, part: _Part) -> Batch:
     *sample, order = plan
-    first = order[number] * self._rows
+    first = order[number] * self.rows
     prefixes, rests = (
-      each[first : first + self._rows].padded(self._rows) for each in sample
+      each[first : first + self.rows].padded(self.rows) for each in sample
     )
     length = int(self._row_lengths[self._bucket(prefixes).max()])
-    return self._finish(windows(prefixes, length, self.words), rests, rng)
+    own = np.array(part.rows, int)
+    batch = windows(prefixes[own], length, self.words)
+    return self._finish(batch, rests[own], part)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -233,15 +249,13 @@ class PrefixBatcher(_BucketBatcher):
       histories.between(events, histories.ends[users]),
     )
 
-  def _finish(
-    self, batch: Batch, rests: Histories, rng: np.random.Generator
-  ) -> Batch:
+  def _finish(self, batch: Batch, rests: Histories, part: _Part) -> Batch:
     return self._with_targets(
       batch,
       rests.starts[:, None],
       batch.valid[:, -1:],
       rests.ends[:, None],
-      rng,
+      part,
     )
 
 
@@ -264,9 +278,7 @@ class HistoryBatcher(_BucketBatcher):
     cuts = whole.ends - 1 - pieces * self.max_len
     return whole.between(whole.starts, cuts), whole.between(cuts, whole.ends)
 
-  def _finish(
-    self, batch: Batch, rests: Histories, rng: np.random.Generator
-  ) -> Batch:
+  def _finish(self, batch: Batch, rests: Histories, part: _Part) -> Batch:
     events_BxL = rests.starts[:, None] + np.arange(-batch.items.shape[1], 0)
     ends_BxL = np.broadcast_to(rests.ends[:, None], events_BxL.shape)
-    return self._with_every_target(batch, events_BxL, ends_BxL, rng)
+    return self._with_every_target(batch, events_BxL, ends_BxL, part)

@@ -64,6 +64,7 @@ class EventStore:
       opens[self.offsets[:-1][np.diff(self.offsets) > 0]] = True
     return opens
 
+  @functools.cached_property
   def fingerprint(self) -> str:
     """A digest of the events, whatever file they were read from."""
     ids = json.dumps([self.user_ids.tolist(), self.item_ids.tolist()])

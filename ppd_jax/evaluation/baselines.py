@@ -5,31 +5,37 @@ Each counts the training events only, and breaks its ties by popularity.
 
 from collections.abc import Callable
 import dataclasses
+import functools
 
+import jax
 import numpy as np
 from scipy import sparse
 
 from ppd_jax.data.histories import Histories
 from ppd_jax.data.store import EventStore
 from ppd_jax.evaluation.scorers import Scorer
+from ppd_jax.parallel import meshes
 
 _RECENT_SHARE = 0.1
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class _Counts:
+class Counts:
   """Scores a shared value by item, plus each history's own counts."""
 
+  mesh: meshes.Mesh
   shared: np.ndarray
   own: Callable[[Histories], sparse.sparray] | None = None
   window: int = 1
 
-  def __call__(self, histories: Histories, length: int) -> np.ndarray:
-    scores = np.tile(self.shared.astype(np.float32), (len(histories), 1))
-    if self.own is not None:
-      counts = sparse.coo_array(self.own(histories))
-      scores[counts.row, counts.col] += counts.data
-    return scores
+  @functools.cached_property
+  def _on_devices(self) -> jax.Array:
+    return meshes.put_by_item(self.shared.astype(np.float32), self.mesh)
+
+  def __call__(self, histories: Histories, length: int) -> jax.Array:
+    own = sparse.coo_array(self.own(histories) if self.own else (1, 1))
+    entries = own.row, own.col, own.data
+    return meshes.spread(self._on_devices, len(histories), entries, self.mesh)
 
 
 def _tally(
@@ -39,7 +45,7 @@ def _tally(
 
 
 def counting_baselines(
-  store: EventStore, train: Histories
+  store: EventStore, train: Histories, mesh: meshes.Mesh
 ) -> dict[str, Scorer]:
   """Builds the baselines, by name.
 
@@ -69,12 +75,14 @@ def counting_baselines(
     return _tally(*histories.pairs(), (len(histories), size))
 
   return {
-    "popularity": _Counts(counts),
-    "recent_popularity": _Counts(
-      np.bincount(items[recent], minlength=size) + tie_break
+    "popularity": Counts(mesh, counts),
+    "recent_popularity": Counts(
+      mesh, np.bincount(items[recent], minlength=size) + tie_break
     ),
-    "user_frequency": _Counts(tie_break, frequency),
-    "transitions": _Counts(
-      tie_break, lambda histories: frequency(histories.latest(1)) @ transitions
+    "user_frequency": Counts(mesh, tie_break, frequency),
+    "transitions": Counts(
+      mesh,
+      tie_break,
+      lambda histories: frequency(histories.latest(1)) @ transitions,
     ),
   }

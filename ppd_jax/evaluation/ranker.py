@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 import dataclasses
 import functools
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -10,26 +11,60 @@ import numpy as np
 from ppd_jax.data import batches
 from ppd_jax.data.histories import Histories
 from ppd_jax.errors import UserError
+from ppd_jax.evaluation.baselines import Counts
 from ppd_jax.evaluation.scorers import Scorer
-from ppd_jax.ops import hardware, ranking
+from ppd_jax.ops import hardware, ranking, shards
+from ppd_jax.ops.shards import DATA, MODEL
+from ppd_jax.parallel import meshes
 
-_MOST_SCORES = 2**24
 _MOST_ATTENTION = 2**24
 _TIE_SEED = 2022
 
 
 def in_batches(
-  histories: Histories, window: int, most_rows: int
+  histories: Histories, window: int, most_rows: int, mesh: meshes.Mesh
 ) -> Iterator[tuple[np.ndarray, int, int]]:
-  """Groups histories of like length: their rows, padded count and slots."""
+  """Groups histories of like length: their rows, padded count and slots.
+
+  No device gets more than `most_rows`. Empty histories are left out.
+  """
   most_rows = max(min(most_rows, _MOST_ATTENTION // window**2), 1)
-  size = 1 if len(histories) == 1 else most_rows
+  size = mesh.shape[DATA] * (1 if len(histories) == 1 else most_rows)
   lengths = batches.row_lengths(histories.lengths, window)
   buckets = np.searchsorted(lengths[:-1], histories.lengths)
   for bucket, length in enumerate(lengths):
     rows = np.flatnonzero((buckets == bucket) & (histories.lengths > 0))
     for first in range(0, len(rows), size):
       yield rows[first : first + size], size, int(length)
+
+
+class TieOrder(NamedTuple):
+  """One fixed shuffle of the items, as `ranking.rank` takes it."""
+
+  order: np.ndarray
+  place: np.ndarray
+  slot: np.ndarray  # By item: its column among the marks.
+
+  @classmethod
+  def of(cls, num_items: int, parts: int) -> Self:
+    size = shards.size(num_items, parts)
+    # RandomState's stream is frozen, so saved runs keep their order of ties.
+    shuffled = np.random.RandomState(_TIE_SEED).permutation(num_items)
+    shuffled = np.append(shuffled, np.arange(num_items, size * parts))
+    place = np.argsort(shuffled // size, kind="stable")
+    slot = np.empty_like(place)
+    slot[shuffled[place]] = np.arange(len(place))
+    order = shuffled[place] % size
+    return cls(order.astype(np.int32), place.astype(np.int32), slot[:num_items])
+
+
+@functools.partial(
+  jax.jit, static_argnames=("mesh", "k", "targets", "negatives")
+)
+def _rank(*arrays: jax.Array, mesh: meshes.Mesh, **fixed: Any) -> ranking.Ranks:
+  inputs = (jax.P(DATA, MODEL),) * 2 + (jax.P(MODEL),) * 2
+  rank = functools.partial(ranking.rank, **fixed)
+  return meshes.on_each(rank, mesh, inputs, jax.P(DATA))(*arrays)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -39,23 +74,28 @@ class Ranker:
   Attributes:
     counts: Each item's training events, which rank for an empty history.
     filter_seen: Whether a history's own items are forbidden.
-    most_rows: Histories scored at once. Results do not depend on it.
+    mesh: Users are split over its `data`, and items over its `model`.
+    most_rows: Histories that a device scores at once. No result depends on it.
   """
 
   counts: np.ndarray
   filter_seen: bool
+  mesh: meshes.Mesh
   most_rows: int = dataclasses.field(
-    default_factory=lambda: hardware.choose(cpu=64, accelerator=512)
+    default_factory=lambda: hardware.choose(cpu=32, accelerator=512)
   )
 
   @functools.cached_property
-  def _order(self) -> np.ndarray:
-    # RandomState's stream is frozen, so saved runs keep their order of ties.
-    return np.random.RandomState(_TIE_SEED).permutation(len(self.counts))
+  def _ties(self) -> TieOrder:
+    return TieOrder.of(len(self.counts), self.mesh.shape[MODEL])
 
   @functools.cached_property
-  def _place(self) -> np.ndarray:
-    return np.argsort(self._order)
+  def _ties_on_devices(self) -> tuple[jax.Array, jax.Array]:
+    return meshes.put(self._ties[:2], self.mesh, jax.P(MODEL))
+
+  @functools.cached_property
+  def _popular(self) -> Scorer:
+    return Counts(self.mesh, self.counts)
 
   def __call__(
     self,
@@ -81,49 +121,65 @@ class Ranker:
     """
     seen = histories if seen is None else seen
     marked = {
-      ranking.FORBIDDEN: seen if self.filter_seen else None,
+      ranking.SEEN: seen if self.filter_seen else None,
       ranking.TARGET: targets,
       ranking.NEGATIVE: negatives,
     }
-    blank = np.zeros(len(self.counts), np.uint8)
-    if permitted is not None:
-      blank[~permitted[self._order]] = ranking.FORBIDDEN
+    blocked = np.full(len(self._ties.order), ranking.BLOCKED, np.uint8)
+    blocked[
+      self._ties.slot[slice(None) if permitted is None else permitted]
+    ] = 0
+    shared = meshes.put(blocked, self.mesh, jax.P(MODEL))
     rank = functools.partial(
-      ranking.rank,
-      order_N=jax.device_put(self._order.astype(np.int32)),
+      _rank,
+      mesh=self.mesh,
       k=min(k, len(self.counts)),
       targets=targets is not None,
       negatives=negatives is not None,
     )
     done, parts = [], []
     for rows, scores in self._scores(scorer, histories):
-      marks = np.tile(blank, (len(scores), 1))
-      for bit, lists in marked.items():
-        if lists is not None:
-          users, items = lists[rows].pairs()
-          marks[users, self._place[items]] |= bit
+      entries = self._marks(marked, rows)
+      marks = meshes.spread(shared, len(scores), entries, self.mesh)
       done.append(rows)
-      parts.append(rank(scores, marks))
+      parts.append(rank(scores, marks, *self._ties_on_devices))
       if len(parts) > 1:  # One batch is under way while the next is built.
         parts[-2] = _fetch(parts[-2], len(done[-2]))
     parts[-1] = _fetch(parts[-1], len(done[-1]))
     back = np.argsort(np.concatenate(done))
     return jax.tree.map(lambda *part: np.concatenate(part)[back], *parts)
 
+  def _marks(
+    self, marked: dict[int, Histories | None], rows: np.ndarray
+  ) -> tuple[np.ndarray, ...]:
+    """Returns rows, columns and bits, with no bit twice in one place."""
+    size, found = len(self.counts), [np.zeros((3, 0), int)]
+    for bit, lists in marked.items():
+      if lists is not None:
+        users, items = lists[rows].pairs()
+        users, items = np.divmod(np.unique(users * size + items), size)
+        found.append(np.stack([users, self._ties.slot[items], 0 * users + bit]))
+    return tuple(np.concatenate(found, axis=1))
+
   def _scores(
     self, scorer: Scorer, histories: Histories
-  ) -> Iterator[tuple[np.ndarray, jax.Array | np.ndarray]]:
-    most_rows = max(min(self.most_rows, _MOST_SCORES // len(self.counts)), 1)
-    for rows, size, length in in_batches(histories, scorer.window, most_rows):
+  ) -> Iterator[tuple[np.ndarray, jax.Array]]:
+    most_scores = hardware.choose(cpu=2**24, accelerator=2**26)
+    columns = shards.size(len(self.counts), self.mesh.shape[MODEL])
+    most = min(self.most_rows, most_scores // columns)
+    groups = in_batches(histories, scorer.window, most, self.mesh)
+    for rows, size, length in groups:
       yield rows, scorer(histories[rows].padded(size), length)
-    strangers = np.flatnonzero(histories.lengths == 0)
-    for first in range(0, len(strangers), most_rows):
-      popular = np.tile(self.counts.astype(np.float32), (most_rows, 1))
-      yield strangers[first : first + most_rows], popular
+    # With one event each, the strangers alone are left for `in_batches`.
+    strangers = histories.between(
+      0 * histories.starts, 1 * (histories.lengths == 0)
+    )
+    for rows, size, _ in in_batches(strangers, 1, most, self.mesh):
+      yield rows, self._popular(histories[rows].padded(size), 1)
 
 
 def _fetch(ranks: ranking.Ranks, rows: int) -> ranking.Ranks:
-  ranks = jax.tree.map(lambda array: np.asarray(array)[:rows], ranks)
+  ranks = jax.tree.map(lambda array: meshes.fetch(array)[:rows], ranks)
   if not ranks.finite.all():
     raise UserError(
       "The model gave a NaN or infinite score. Train it again in a new "

@@ -29,7 +29,8 @@ def evaluate_all(
   if held_out is None:
     return {}
   negatives = metrics.sample_negatives(held_out, store.num_items, config.split)
-  scorers = {"model": scorer} | baselines.counting_baselines(store, split.train)
+  counting = baselines.counting_baselines(store, split.train, ranker.mesh)
+  scorers = {"model": scorer} | counting
   return {
     name: metrics.evaluate(ranker, each, held_out, negatives=negatives)
     for name, each in scorers.items()

@@ -1,5 +1,6 @@
 """The one scoring function behind validation, testing and recommending."""
 
+from collections.abc import Callable
 import dataclasses
 import functools
 from typing import Any, Protocol
@@ -12,6 +13,8 @@ from ppd_jax.data import batches
 from ppd_jax.data.histories import Histories
 from ppd_jax.models.base import Model, Weights
 from ppd_jax.ops import pca
+from ppd_jax.ops.shards import DATA, MODEL
+from ppd_jax.parallel import meshes
 
 
 class Scorer(Protocol):
@@ -20,16 +23,45 @@ class Scorer(Protocol):
     """The longest row of events that it needs."""
 
   def __call__(self, histories: Histories, length: int) -> Any:
-    """Returns [histories, items] scores, using rows of `length` slots."""
+    """Returns [histories, items] scores, using rows of `length` slots.
+
+    The histories divide evenly over the mesh, and so must the items.
+    """
 
 
-@functools.partial(jax.jit, static_argnames=("model", "plain"))
-def score_batch(
-  model: Model, weights: Weights, batch: batches.Batch, plain: bool = False
-) -> jax.Array:
-  bound = model.bind(weights)
-  query = bound.plain_query(batch) if plain else bound.query(batch)
-  return bound.score(query, slice(None))
+def scores(bound: Model, batch: batches.Batch) -> jax.Array:
+  return bound.score(bound.query(batch))
+
+
+def plain_scores(bound: Model, batch: batches.Batch) -> jax.Array:
+  return bound.score(bound.plain_query(batch))
+
+
+Question = Callable[[Model, batches.Batch], Any]
+
+
+def answer(
+  model: Model, question: Question, weights: Weights, batch: batches.Batch
+) -> Any:
+  """Outside training, no product is rounded below float32."""
+  with jax.default_matmul_precision("highest"):
+    return question(model.bind(weights), batch)
+
+
+@functools.partial(jax.jit, static_argnames=("model", "question", "spec"))
+def answer_on_mesh(
+  model: Model,
+  question: Question,
+  weights: Weights,
+  batch: batches.Batch,
+  spec: jax.P,
+) -> Any:
+  return meshes.on_each(
+    functools.partial(answer, model, question),
+    meshes.mesh(model.task.table_shards),
+    (meshes.specs(weights), jax.P(DATA)),
+    spec,
+  )(weights, batch)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -44,15 +76,27 @@ class ModelScorer:
   def window(self) -> int:
     return self.model.window
 
+  @property
+  def mesh(self) -> meshes.Mesh:
+    return meshes.mesh(self.model.task.table_shards)
+
   @functools.cached_property
   def on_device(self) -> Weights:
-    return jax.device_put(self.weights)
+    return meshes.place(self.weights, self.mesh)
+
+  def ask(
+    self, question: Question, histories: Histories, length: int, spec: jax.P
+  ) -> Any:
+    """Puts a question about each history; `spec` lays out the answers."""
+    batch = batches.windows(histories, length, self.model.earlier_words)
+    batch = meshes.put(batch, self.mesh, jax.P(DATA))
+    return answer_on_mesh(self.model, question, self.on_device, batch, spec)
 
   def __call__(self, histories: Histories, length: int) -> jax.Array:
-    batch = batches.windows(histories, length, self.model.earlier_words)
     # Where the two queries are one, they share a compiled program.
     plain = self.plain and self.model.has_plain_query
-    return score_batch(self.model, self.on_device, batch, plain)
+    question = plain_scores if plain else scores
+    return self.ask(question, histories, length, jax.P(DATA, MODEL))
 
 
 class CosineScorer:

@@ -53,7 +53,7 @@ class Tuner:
   def run(self, workdir: epath.PathLike) -> Study:
     folder = files.absolute(workdir)
     with journal.claim(
-      folder, self._store.fingerprint(), self._identity()
+      folder, self._store.fingerprint, self._identity()
     ) as log:
       flag = "grid" if self._plan.grid else "search"
       _log.info(

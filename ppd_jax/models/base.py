@@ -33,6 +33,7 @@ class Average(NamedTuple):
 class Task:
   num_items: int
   filter_seen: bool
+  table_shards: int = 1
 
 
 class Model(nn.Module):
@@ -104,8 +105,8 @@ class Model(nn.Module):
     """As `query`, without any handling of drift that training does not see."""
     return self.query(batch)
 
-  def score(self, query: Any, items: slice) -> jax.Array:
-    """Returns [B, items] scores, higher for better."""
+  def score(self, query: Any) -> jax.Array:
+    """Returns [B, N] scores, higher for better; on a mesh, its shard's."""
     raise NotImplementedError
 
   def explain(self, batch: Batch) -> tuple[jax.Array, jax.Array]:

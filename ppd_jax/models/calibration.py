@@ -19,7 +19,7 @@ from ppd_jax.models.settings import PPDBayesSettings
 
 _HAZARDS = (0.003, 0.02, 0.1)
 _SHORTLIST = 150
-_ROWS = 128
+_MOST_ROWS, _MOST_SCORES = 128, 2**23
 # The precision of a normal prior that holds the blend near the bare model.
 _PRIOR = 10.0
 
@@ -87,7 +87,8 @@ def _blend(weights: Weights, judge: Judge) -> np.ndarray:
   if not len(users):
     return np.zeros(len(evidence.NAMES))
   tables, found = jax.device_put(weights["counts"]["evidence"]), []
-  for rows in np.resize(users, (-(-len(users) // _ROWS), _ROWS)):
+  size = np.clip(_MOST_SCORES // judge.model.task.num_items, 1, _MOST_ROWS)
+  for rows in np.resize(users, (-(-len(users) // size), size)):
     batch = batches.windows(histories[rows], judge.model.window)
     found.append(_features_of(tables, batch, lists.items[rows]))
   return fit_blend(

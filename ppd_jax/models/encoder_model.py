@@ -23,6 +23,6 @@ class EncoderModel(Model):
   def query(self, batch: Batch) -> jax.Array:
     return self.encode(self.items(batch.items), batch, 1)[:, 0]
 
-  def score(self, query: jax.Array, items: slice) -> jax.Array:
-    scores = self.items.scores(query, items)
+  def score(self, query: jax.Array) -> jax.Array:
+    scores = self.items.scores(query)
     return scores.max(1) if query.ndim == 3 else scores

@@ -4,6 +4,7 @@ Item vectors blur pairs that a log shows only once or twice, and they average
 over a log's whole span. Shapes: B rows, L slots, N items, K kept, F features.
 """
 
+import functools
 from typing import Any
 
 import jax
@@ -13,6 +14,7 @@ from scipy import sparse
 
 from ppd_jax.data.batches import Batch
 from ppd_jax.data.histories import Histories
+from ppd_jax.ops import shards
 
 NAMES = (
   "followers",
@@ -99,12 +101,9 @@ def features(
     batch: One history a row.
     relevance_BxL: How much each event still says of the user's taste.
   """
-  shape = len(batch.items), tables["totals"].shape[1]
-
-  def added(items: jax.Array, values: jax.Array) -> jax.Array:
-    return jax.vmap(lambda sums, at, value: sums.at[at].add(value))(
-      jnp.zeros(shape), items, values
-    )
+  num_items = tables["totals"].shape[1]
+  totals = shards.columns(tables["totals"], num_items)
+  added = functools.partial(shards.added, size=totals.shape[1])
 
   def linked(table: dict[str, jax.Array], events: int) -> jax.Array:
     latest = batch.items[:, -events:]
@@ -123,7 +122,7 @@ def features(
   return [
     linked(tables["followers"], len(_BY_AGE)),
     linked(tables["leaders"], 1),
-    *(jnp.broadcast_to(total_N, shape) for total_N in tables["totals"]),
+    *(jnp.broadcast_to(total_N, times_BxN.shape) for total_N in totals),
     jnp.minimum(times_BxN, 1),
     jnp.log1p(times_BxN),
     jnp.log1p(added(batch.items, lately_BxL)),

@@ -1,7 +1,7 @@
 """The item vectors: lookup, the next-item loss, and scores.
 
-Shapes: B rows, T targets a row, G groups of rows, N items, D features,
-S sampled items, K intentions.
+Shapes: B rows, T targets a row, G groups of rows, N items (of this shard, on a
+mesh), D features, S sampled items, K intentions.
 """
 
 from typing import Any
@@ -14,16 +14,22 @@ import numpy as np
 from ppd_jax.data.batches import ROWS_SHARING_A_SAMPLE, Batch
 from ppd_jax.models import layers
 from ppd_jax.models.settings import Loss
-from ppd_jax.ops import item_sets, losses, noise, sampled_losses
+from ppd_jax.ops import item_sets, losses, noise, sampled_losses, shards
+from ppd_jax.ops.attention import MASKED
 
 # Negatives are drawn in proportion to count ** this, as in word2vec.
 _SAMPLING_POWER = 0.75
+_SPREAD = 0.02
 
 
 def count_variables(counts_N: np.ndarray) -> dict[str, Any]:
   """Builds the table's part of the "counts" collection."""
   smoothed_N = counts_N + 1.0
-  tickets_N = np.round(smoothed_N**_SAMPLING_POWER)
+  tickets_N = smoothed_N**_SAMPLING_POWER
+  # Few enough that a random 32-bit word picks one almost evenly.
+  tickets_N = np.maximum(
+    np.round(tickets_N * min(1, 2**27 / tickets_N.sum())), 1
+  )
   return {
     "events": counts_N.astype(np.float32),
     "log_popularity": np.log(smoothed_N / smoothed_N.sum(), dtype=np.float32),
@@ -37,7 +43,10 @@ def output_vectors(params: dict[str, Any]) -> np.ndarray:
 
 
 class ItemTable(nn.Module):
-  """Owns every array that has a row for each item.
+  """Owns every parameter that has a row for each item.
+
+  Where the collection "read" is mutable, each lookup is recorded there and
+  moved by its twin in "nudges", whose gradient is then that of the rows.
 
   Attributes:
     tied: Whether items are scored with the vectors they are read with.
@@ -54,20 +63,14 @@ class ItemTable(nn.Module):
   output_dim: int | None = None
 
   def setup(self) -> None:
-    shape = (self.num_items, self.dim)
-    self.inputs = self.param("inputs", layers.SMALL, shape)
-    shape = (self.num_items, self.output_dim or self.dim)
-    self.outputs = (
-      self.inputs if self.tied else self.param("outputs", layers.SMALL, shape)
-    )
-    self.bias = (
-      self.param("bias", nn.initializers.zeros, shape[:1])
-      if self.biased
-      else jnp.zeros(shape[:1])
-    )
+    self.param("inputs", self._draw, self.dim)
+    if not self.tied:
+      self.param("outputs", self._draw, self.output_dim or self.dim)
+    if self.biased:
+      self.param("biases", nn.initializers.zeros, shards.size(self.num_items))
 
   def __call__(self, items: jax.Array) -> jax.Array:
-    return self.inputs[items]
+    return self._rows("inputs", items)
 
   def log_popularity(self, items: jax.Array) -> jax.Array:
     """The log of an item's add-one smoothed share of the training events."""
@@ -92,10 +95,10 @@ class ItemTable(nn.Module):
     if loss.name == "softmax" and h.ndim == 3:
       return losses.softmax_loss(
         _flat(h),
-        *self._scoring(slice(None)),
+        *self._shard(),
         batch.targets.ravel(),
         counted_T=batch.counted.ravel(),
-        excluded_TxW=_flat(excluded),
+        excluded_TxW=self._own(excluded),
       )
     true_BxT = self.logits(h, batch.targets)
     if loss.name == "bce":
@@ -122,9 +125,9 @@ class ItemTable(nn.Module):
       each = jax.vmap(sampled_losses.sampled_softmax)(*scored, probability_GxS)
     return jnp.where(counted, each, 0).sum()
 
-  def scores(self, h: jax.Array, items: slice) -> jax.Array:
-    """Scores a slice of the catalogue against [..., D] outputs."""
-    vectors, biases = self._scoring(items)
+  def scores(self, h: jax.Array) -> jax.Array:
+    """Scores this shard's items against [..., D] outputs."""
+    vectors, biases = self._shard()
     products = jnp.matmul(_flat(h), vectors.T, precision="highest")
     return (products + biases).reshape(*h.shape[:-1], -1)
 
@@ -144,12 +147,60 @@ class ItemTable(nn.Module):
     self, h: jax.Array, excluded: jax.Array | None, wanted: jax.Array
   ) -> jax.Array:
     return losses.log_normalisers(
-      _flat(h), *self._scoring(slice(None)), _flat(excluded), wanted.ravel()
+      _flat(h), *self._shard(), self._own(excluded), wanted.ravel()
     ).reshape(h.shape[:-1])
 
-  def _scoring(self, items: jax.Array | slice) -> tuple[jax.Array, jax.Array]:
-    vectors = self.outputs[items]
-    return layers.unit(vectors) if self.unit else vectors, self.bias[items]
+  def estimated_log_normalisers(
+    self, h: jax.Array, excluded: jax.Array | None, count: int
+  ) -> jax.Array:
+    """Estimates them from `count` evenly spaced draws of the negatives."""
+    tickets = self.get_variable("counts", "ticket_bounds")[-1]
+    spaced_S = (jnp.arange(count) + 0.5) / count * tickets
+    items_S, probability_S = self._holders(spaced_S.astype(jnp.uint32))
+    vectors_SxD, biases_S = self._scoring(items_S)
+    logits = _flat(h) @ vectors_SxD.T + biases_S
+    if excluded is not None:
+      dropped = item_sets.contains_each(_flat(excluded), items_S)
+      logits = jnp.where(dropped, MASKED, logits)
+    logits -= jnp.log(count * probability_S)
+    return jax.nn.logsumexp(logits, -1).reshape(h.shape[:-1])
+
+  @nn.nowrap
+  def _draw(self, key: jax.Array, width: int) -> jax.Array:
+    """Normal rows that follow from their items, however they are split."""
+    size = shards.size(self.num_items)
+    items_N = (shards.first(size) + jnp.arange(size)).astype(jnp.uint32)
+    seeds_N = noise.scramble(items_N) + jax.random.bits(key)
+    words_NxD = noise.random_words(seeds_N, (width,), stream=0)
+    normal_NxD = jax.scipy.special.ndtri(((words_NxD >> 9) + 0.5) / 2**23)
+    return _SPREAD * normal_NxD * shards.real(self.num_items)[:, None]
+
+  def _rows(self, name: str, items: jax.Array) -> jax.Array:
+    rows = shards.take(self.get_variable("params", name), items)
+    if self.is_mutable_collection("read"):
+      earlier = self.get_variable("read", name, ())
+      self.put_variable("read", name, (*earlier, items))
+      if nudges := self.get_variable("nudges", name):
+        rows += nudges[len(earlier)]
+    return rows
+
+  def _scoring(self, items: jax.Array) -> tuple[jax.Array, jax.Array]:
+    vectors = self._rows("inputs" if self.tied else "outputs", items)
+    zeros = jnp.zeros(items.shape)
+    biases = self._rows("biases", items) if self.biased else zeros
+    return layers.unit(vectors) if self.unit else vectors, biases
+
+  def _shard(self) -> tuple[jax.Array, jax.Array]:
+    """As `_scoring`, for all of this shard. Its padding is impossible."""
+    vectors = self.get_variable("params", "inputs" if self.tied else "outputs")
+    biases = self.get_variable("params", "biases", 0.0)
+    biases = jnp.where(shards.real(self.num_items), biases, MASKED)
+    return layers.unit(vectors) if self.unit else vectors, biases
+
+  def _own(self, sets: jax.Array | None) -> jax.Array | None:
+    if sets is None:
+      return None
+    return item_sets.of_shard(_flat(sets), self.num_items)
 
   def _own_sample(
     self, h: jax.Array, batch: Batch, loss: Loss
@@ -175,10 +226,15 @@ class ItemTable(nn.Module):
       drawn = loss.name == "gbce"
       items_GxS = self.uniform(seeds_G, (count,)) if drawn else every_1xN
       return items_GxS, jnp.full(items_GxS.shape, 1 / self.num_items)
+    tickets = self.get_variable("counts", "ticket_bounds")[-1]
+    words_GxS = noise.random_words(seeds_G, (count,), stream=0)
+    return self._holders(words_GxS % tickets)
+
+  def _holders(self, tickets: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The item that holds each ticket, and its share of all tickets."""
     bounds: jax.Array = self.get_variable("counts", "ticket_bounds")
-    tickets_GxS = noise.random_words(seeds_G, (count,), stream=0) % bounds[-1]
-    items_GxS = jnp.searchsorted(bounds, tickets_GxS, side="right") - 1
-    return items_GxS, (bounds[items_GxS + 1] - bounds[items_GxS]) / bounds[-1]
+    items = jnp.searchsorted(bounds, tickets, side="right") - 1
+    return items, (bounds[items + 1] - bounds[items]) / bounds[-1]
 
 
 def _flat(array: Any) -> Any:

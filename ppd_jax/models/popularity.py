@@ -5,6 +5,7 @@ import jax.numpy as jnp
 
 from ppd_jax.data.batches import Batch
 from ppd_jax.models.base import Model
+from ppd_jax.ops import shards
 
 
 class Popularity(Model):
@@ -15,5 +16,6 @@ class Popularity(Model):
   def query(self, batch: Batch) -> jax.Array:
     return jnp.ones((len(batch.items), 1))
 
-  def score(self, query: jax.Array, items: slice) -> jax.Array:
-    return query * self.get_variable("counts", "items")["events"][items]
+  def score(self, query: jax.Array) -> jax.Array:
+    events_N = self.get_variable("counts", "items")["events"]
+    return query * shards.columns(events_N, self.task.num_items)

@@ -20,20 +20,24 @@ from ppd_jax.models.base import Average, Model, Weights
 from ppd_jax.models.item_table import ItemTable
 from ppd_jax.models.repeats import RepeatHead, Repeats, repeat_loss
 from ppd_jax.models.settings import PPDBayesSettings
-from ppd_jax.ops import change_point, item_sets
+from ppd_jax.ops import change_point, item_sets, shards
+from ppd_jax.ops.attention import MASKED
 
 _TINY = 1e-30
+# With estimated normalisers, only the likeliest forecasts score the catalogue.
+_FEW_HYPOTHESES = 3
 
 
 class Forecasts(NamedTuple):
   """Next-item distributions, T for each row.
 
-  p(v) = exp(logit(h, v) + log_scale), unless v is excluded,
+  p(v) = exp(log_new + logit(h, v) - log_normaliser), unless v is excluded,
          + the pointer's mass on the events of v.
   """
 
   h_BxTxD: jax.Array
-  log_scale_BxT: jax.Array
+  log_new_BxT: jax.Array
+  log_normaliser_BxT: jax.Array
   excluded_BxTxW: jax.Array | None
   pointer_BxTxL: jax.Array | None
 
@@ -42,8 +46,8 @@ class Mixture(NamedTuple):
   """For each row: H weighted softmaxes, the pointers' mass, and a bonus."""
 
   h_BxHxD: jax.Array
-  log_scale_BxH: jax.Array
-  masked_BxHxW: jax.Array | None
+  log_weight_BxH: jax.Array
+  excluded_BxHxW: jax.Array | None
   repeats_BxN: jax.Array | None
   bonus_BxN: jax.Array
 
@@ -128,20 +132,24 @@ class PPDBayes(Model):
     keeps_HxL = np.append(0, starts_R)[:, None] <= np.arange(length)
     return self._mix(parts, (weights_BxH @ keeps_HxL) * batch.valid)
 
-  def score(self, query: Mixture, items: slice) -> jax.Array:
+  def score(self, query: Mixture) -> jax.Array:
     """The log probability of being next, plus the blend of counts."""
-    logits_BxHxN = self.items.scores(query.h_BxHxD, items)
-    # An excluded item's logit has no bound; no probability is above 1.
+    logits_BxHxN = allowed_BxHxN = self.items.scores(query.h_BxHxD)
+    if query.excluded_BxHxW is not None:
+      excluded = item_sets.unpack(query.excluded_BxHxW)
+      excluded = shards.columns(excluded, self.task.num_items)
+      allowed_BxHxN = jnp.where(excluded, MASKED, logits_BxHxN)
     shares_BxHxN = jnp.exp(
-      jnp.minimum(logits_BxHxN + query.log_scale_BxH[..., None], 0)
+      # An excluded item's logit has no bound; no probability is above 1.
+      jnp.minimum(logits_BxHxN - shards.logsumexp(allowed_BxHxN), 0)
+      + query.log_weight_BxH[..., None]
     )
-    if query.masked_BxHxW is not None:
-      masked = item_sets.unpack(query.masked_BxHxW)[..., : self.task.num_items]
-      shares_BxHxN = jnp.where(masked[..., items], 0, shares_BxHxN)
-    probability_BxN = shares_BxHxN.sum(1)
-    if query.repeats_BxN is not None:
-      probability_BxN += query.repeats_BxN[:, items]
-    return jnp.log(probability_BxN + _TINY) + query.bonus_BxN[:, items]
+    if query.repeats_BxN is None:
+      probability_BxN = shares_BxHxN.sum(1)
+    else:
+      new_BxN = jnp.where(allowed_BxHxN > MASKED, shares_BxHxN, 0).sum(1)
+      probability_BxN = new_BxN + query.repeats_BxN
+    return jnp.log(probability_BxN + _TINY) + query.bonus_BxN
 
   def explain(self, batch: Batch) -> tuple[jax.Array, jax.Array]:
     """Drift is the probability that taste restarted at an event."""
@@ -199,16 +207,21 @@ class PPDBayes(Model):
   ) -> Forecasts:
     h_BxTxD, repeats = self._encode(batch, last)
     seen_BxTxW = _pick(seen_BxLxW, np.s_[-last:])
-    log_scale_BxT = -self.items.log_normalisers(
-      h_BxTxD, seen_BxTxW, batch.valid[:, -last:]
-    )
-    if repeats is None:
-      return Forecasts(h_BxTxD, log_scale_BxT, seen_BxTxW, None)
+    if sample := self.settings.normaliser_items:
+      log_normaliser_BxT = self.items.estimated_log_normalisers(
+        h_BxTxD, seen_BxTxW, sample
+      )
+    else:
+      log_normaliser_BxT = self.items.log_normalisers(
+        h_BxTxD, seen_BxTxW, batch.valid[:, -last:]
+      )
+    log_new_BxT, pointer_BxTxL = jnp.zeros_like(log_normaliser_BxT), None
+    if repeats is not None:
+      log_new_BxT = nn.log_sigmoid(-repeats.log_odds_BxT)
+      gate_BxTx1 = nn.sigmoid(repeats.log_odds_BxT)[..., None]
+      pointer_BxTxL = repeats.pointer_BxTxL * gate_BxTx1
     return Forecasts(
-      h_BxTxD,
-      log_scale_BxT + nn.log_sigmoid(-repeats.log_odds_BxT),
-      seen_BxTxW,
-      repeats.pointer_BxTxL * nn.sigmoid(repeats.log_odds_BxT)[..., None],
+      h_BxTxD, log_new_BxT, log_normaliser_BxT, seen_BxTxW, pointer_BxTxL
     )
 
   def _log_likelihood(
@@ -219,13 +232,17 @@ class PPDBayes(Model):
     batch: Batch,
   ) -> jax.Array:
     """Scores each item under one of the forecasts that `batch` gave."""
-    h, log_scale, excluded, pointer = jax.vmap(
+    h, log_new, log_normaliser, excluded, pointer = jax.vmap(
       lambda row, at: jax.tree.map(lambda array: array[at], row)
     )(forecasts, made_at_BxT)
-    new_BxT = self.items.logits(h, items_BxT) + log_scale
+    new_BxT = self.items.logits(h, items_BxT) - log_normaliser
+    # The likelihood of an item that the normaliser left out, once it is added.
+    joined_BxT = nn.log_sigmoid(new_BxT)
+    if self.settings.normaliser_items:
+      new_BxT = joined_BxT
     if excluded is not None:
       # Under the seen filter, a repeat rejoins the softmax for this once.
-      again_BxT = nn.log_sigmoid(new_BxT) if pointer is None else -jnp.inf
+      again_BxT = joined_BxT if pointer is None else -jnp.inf
       new_BxT = jnp.where(
         item_sets.contains(excluded, items_BxT), again_BxT, new_BxT
       )
@@ -234,7 +251,7 @@ class PPDBayes(Model):
     mass_BxT = (pointer * (items_BxT[..., None] == batch.items[:, None])).sum(
       -1
     )
-    return jnp.logaddexp(new_BxT, jnp.log(mass_BxT + _TINY))
+    return jnp.logaddexp(log_new + new_BxT, jnp.log(mass_BxT + _TINY))
 
   def _weigh(
     self, batch: Batch, start: np.ndarray, slot: np.ndarray
@@ -313,26 +330,32 @@ class PPDBayes(Model):
     relevance_BxL: jax.Array,
   ) -> Mixture:
     """Joins forecasts, each with the rows it came from and [B, T] weights."""
-    weighted, repeats_BxN = [], None
-    if not self.task.filter_seen:
-      repeats_BxN = jnp.zeros((len(parts[0][2]), self.task.num_items))
-    for (h, log_scale, excluded, pointer), batch, weights_BxT in parts:
-      masked = None if pointer is None else excluded
-      weighted.append((h, log_scale + jnp.log(weights_BxT), masked))
+    size = shards.size(self.task.num_items)
+    weighted, repeats = [], []
+    for (h, log_new, _, excluded, pointer), batch, weights_BxT in parts:
+      weighted.append((h, log_new + jnp.log(weights_BxT), excluded))
       if pointer is not None:
-        repeats_BxN = jax.vmap(lambda sums, at, mass: sums.at[at].add(mass))(
-          repeats_BxN, batch.items, (weights_BxT[..., None] * pointer).sum(1)
-        )
-    h, log_scale, masked = jax.tree.map(
-      lambda *arrays: jnp.concatenate(arrays, 1), *weighted
-    )
-    bonus_BxN = jnp.zeros((1, self.task.num_items))
+        mass_BxL = (weights_BxT[..., None] * pointer).sum(1)
+        repeats.append(shards.added(batch.items, mass_BxL, size))
+    softmaxes = jax.tree.map(lambda *each: jnp.concatenate(each, 1), *weighted)
+    if self.settings.normaliser_items:
+      softmaxes = jax.vmap(_likeliest)(*softmaxes)
+    repeats_BxN = sum(repeats[1:], repeats[0]) if repeats else None
+    bonus_BxN = jnp.zeros((1, size))
     if self.settings.blend:
       tables: Any = self.get_variable("counts", "evidence")
       features = evidence.features(tables, parts[0][1], relevance_BxL)
       blend_F: jax.Array = self.get_variable("state", "blend")
       bonus_BxN += sum(w * x for w, x in zip(blend_F, features, strict=True))
-    return Mixture(h, log_scale, masked, repeats_BxN, bonus_BxN)
+    h, log_weight, excluded = softmaxes
+    return Mixture(h, log_weight, excluded, repeats_BxN, bonus_BxN)
+
+
+def _likeliest(h_HxD: Any, log_weight_H: Any, excluded_HxW: Any) -> Any:
+  """Keeps the heaviest softmaxes, and shares the others' weight among them."""
+  top, kept = jax.lax.top_k(log_weight_H, min(_FEW_HYPOTHESES, len(h_HxD)))
+  top = nn.log_softmax(top) + nn.logsumexp(log_weight_H)
+  return h_HxD[kept], top, None if excluded_HxW is None else excluded_HxW[kept]
 
 
 def _pick(arrays: Any, slots: Any) -> Any:

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 # Above this many items, the full softmax costs far more than the encoder.
 _FULL_SOFTMAX_ITEMS = 40_000
 _MOST_BCE_NEGATIVES = 32
+# The blend's tables are not sharded, and take 140 bytes an item.
+_MOST_BLENDED_ITEMS = 5_000_000
 
 # Packed: several histories a row, and a target at every slot. History: the same
 # with one history a row. Prefix: one history, and one target after it.
@@ -110,6 +112,7 @@ class EncoderSettings(ModelSettings):
       **self.own,
       "loss": "sampled_softmax" if large and loss == "softmax" else loss,
       "negatives": 1 if loss == "bce" else 1024 if large else 256,
+      **({"sparse_updates": True} if large and self.loss != "softmax" else {}),
     }
 
   def _schedule(self, data: "Profile", max_len: int) -> dict[str, int]:
@@ -226,6 +229,12 @@ class PPDBayesSettings(TransformerSettings):
     at_least=1,
     at_most=32,
   )
+  normaliser_items: int = setting(
+    0,
+    "Weigh the restarts with a sample of this many items; 0 uses them all.",
+    at_least=0,
+    at_most=65_536,
+  )
   hazard: float | None = setting(
     None,
     "Prior odds of a change of taste at an event; 0 gives the plain "
@@ -244,7 +253,10 @@ class PPDBayesSettings(TransformerSettings):
 
   def defaults(self, data: "Profile") -> dict[str, Any]:
     chosen = super().defaults(data)
-    chosen["exclude_seen"] = data.items <= _FULL_SOFTMAX_ITEMS
+    if data.items > _FULL_SOFTMAX_ITEMS:
+      chosen |= {"exclude_seen": False, "normaliser_items": 4096}
+    if data.items > _MOST_BLENDED_ITEMS:
+      chosen["blend"] = False
     if not _sparse(data):
       dim = 128 if data.events > 3e6 else 64
       return chosen | {"dim": dim, "optimiser": "muon"}

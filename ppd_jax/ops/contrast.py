@@ -3,19 +3,20 @@
 Shapes: M of this device's rows, G rows on all devices, F features.
 """
 
+import functools
+
 import jax
 import jax.numpy as jnp
 
+from ppd_jax.ops import shards
 from ppd_jax.ops.attention import MASKED
 
 
 def on_all_devices(rows: jax.Array) -> tuple[jax.Array, jax.Array | int]:
   """Returns every device's rows, and where this one's start among them."""
-  axes = jax.sharding.get_abstract_mesh().manual_axes
-  if not axes:
-    return rows, 0
-  start = jax.lax.axis_index(axes) * len(rows)
-  return jax.lax.all_gather(rows, axes, tiled=True), start
+  gather = functools.partial(jax.lax.all_gather, tiled=True)
+  start = shards.first(len(rows), shards.DATA)
+  return shards.over(gather, rows, shards.DATA), start
 
 
 def matching_loss(

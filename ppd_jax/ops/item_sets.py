@@ -6,6 +6,8 @@ Item v is bit v // W of word v % W, so that unpacking vectorises over words.
 import jax
 import jax.numpy as jnp
 
+from ppd_jax.ops import shards
+
 BITS = 32
 
 
@@ -54,6 +56,16 @@ def contains_each(sets_LxW: jax.Array, items_S: jax.Array) -> jax.Array:
 def unpack(sets: jax.Array) -> jax.Array:
   """Turns [..., W] words into [..., 32 W] booleans, by item."""
   return _bits(sets).reshape(*sets.shape[:-1], -1)
+
+
+def of_shard(sets: jax.Array, num_items: int) -> jax.Array:
+  """Keeps this shard's items, and numbers them as it does."""
+  if shards.count() == 1:
+    return sets
+  own = shards.columns(unpack(sets), num_items)
+  own = jnp.pad(own, [(0, 0)] * (own.ndim - 1) + [(0, -own.shape[-1] % BITS)])
+  own = own.reshape(*own.shape[:-1], BITS, -1).astype(jnp.uint32)
+  return (own << jnp.arange(BITS, dtype=jnp.uint32)[:, None]).sum(-2)
 
 
 def without(values: jax.Array, sets: jax.Array) -> jax.Array:

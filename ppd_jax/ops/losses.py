@@ -1,5 +1,6 @@
 """Softmax losses that never hold every position's logits at once.
 
+The table may be one shard of several, whose padding has a MASKED bias.
 Shapes: T positions, D features, F = D + 1, N items, W words of an item set.
 """
 
@@ -8,7 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ppd_jax.ops import hardware, item_sets
+from ppd_jax.ops import hardware, item_sets, shards
 from ppd_jax.ops.attention import MASKED
 
 
@@ -58,11 +59,11 @@ def _exponentials(
   exact unless one of them leads every other item by some 60 nats.
   """
   logits_TxN = h_TxF @ table_NxF.T
-  top_T = logits_TxN.max(-1)
+  top_T = shards.over(jax.lax.pmax, logits_TxN.max(-1))
   exp_TxN = jnp.exp(logits_TxN - top_T[:, None])
   if excluded_TxW is not None:
     exp_TxN = item_sets.without(exp_TxN, excluded_TxW)
-  sum_T = jnp.maximum(exp_TxN.sum(-1), 1e-30)
+  sum_T = jnp.maximum(shards.over(jax.lax.psum, exp_TxN.sum(-1)), 1e-30)
   return exp_TxN, sum_T, top_T + jnp.log(sum_T)
 
 
@@ -116,6 +117,7 @@ def _normalisers_and_gradients(
     _in_chunks((h_TxF, counted_T, excluded_TxW), len(bias_N)),
   )
   gradient_FxN = gradient_FxN[:, : len(bias_N)]
+  h_gradient = shards.over(jax.lax.psum, h_gradient)
   return totals.sum(), (
     h_gradient.reshape(-1, h_TxD.shape[-1])[: len(h_TxD)],
     gradient_FxN[:-1].T,
@@ -162,6 +164,7 @@ def softmax_loss(
     counted_T: Which positions count, as booleans.
     excluded_TxW: Items to leave out of each softmax; never a counted target.
   """
-  true_T = (h_TxD * table_NxD[targets_T]).sum(-1) + bias_N[targets_T]
+  true_T = (h_TxD * shards.take(table_NxD, targets_T)).sum(-1)
+  true_T += shards.take(bias_N, targets_T)
   total = _summed_normalisers(h_TxD, table_NxD, bias_N, counted_T, excluded_TxW)
   return total - jnp.where(counted_T, true_T, 0).sum()

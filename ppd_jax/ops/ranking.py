@@ -1,6 +1,7 @@
 """Top items and target ranks under one order of ties.
 
-Shapes: B users, N items, K places.
+Each shard finds its own best, and only those travel. Shapes: B users, N items
+of a shard, K places.
 """
 
 import functools
@@ -9,8 +10,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-# Bits of a user's mark on an item.
-FORBIDDEN, TARGET, NEGATIVE = 1, 2, 4
+from ppd_jax.ops import shards
+
+# Bits of a user's mark on an item. Either of the first two forbids it.
+BLOCKED, SEEN, TARGET, NEGATIVE = 1, 2, 4, 8
 
 
 class Ranks(NamedTuple):
@@ -34,62 +37,69 @@ class Ranks(NamedTuple):
 
 
 def _best_rank(
-  scores_BxN: jax.Array, targets_BxN: jax.Array, rivals_BxN: jax.Array
+  scores_BxN: jax.Array,
+  place_N: jax.Array,
+  targets_BxN: jax.Array,
+  rivals_BxN: jax.Array,
 ) -> jax.Array:
   """Counts the rivals ahead of the best target, instead of sorting."""
   # Float sums and maxima vectorise on CPU, where `argmax` does not.
-  place_N = jnp.arange(scores_BxN.shape[1], dtype=jnp.int32)
-  best_Bx1 = jnp.where(targets_BxN, scores_BxN, -jnp.inf).max(-1, keepdims=True)
-  tied_BxN = scores_BxN == best_Bx1
-  first_Bx1 = jnp.where(targets_BxN & tied_BxN, place_N, len(place_N)).min(
-    -1, keepdims=True
-  )
-  ahead_BxN = (scores_BxN > best_Bx1) | (tied_BxN & (place_N < first_Bx1))
-  ahead_B = (ahead_BxN & rivals_BxN).sum(-1)
-  return jnp.where(best_Bx1[:, 0] > -jnp.inf, ahead_B + 1, 0)
+  best_B = jnp.where(targets_BxN, scores_BxN, -jnp.inf).max(-1)
+  best_B = shards.over(jax.lax.pmax, best_B)
+  tied_BxN = scores_BxN == best_B[:, None]
+  first_B = jnp.where(targets_BxN & tied_BxN, place_N, 2**31 - 1).min(-1)
+  first_Bx1 = shards.over(jax.lax.pmin, first_B)[:, None]
+  ahead_BxN = (scores_BxN > best_B[:, None]) | tied_BxN & (place_N < first_Bx1)
+  ahead_B = shards.over(jax.lax.psum, (ahead_BxN & rivals_BxN).sum(-1))
+  return jnp.where(best_B > -jnp.inf, ahead_B + 1, 0)
 
 
-@functools.partial(jax.jit, static_argnames=("k", "targets", "negatives"))
 def rank(
   scores_BxN: jax.Array,
   marks_BxN: jax.Array,
   order_N: jax.Array,
+  place_N: jax.Array,
   *,
   k: int,
   targets: bool = False,
   negatives: bool = False,
 ) -> Ranks:
-  """Ranks items by score, and equal scores by their place in `order_N`.
+  """Ranks items by score, and equal scores by their place in a fixed order.
 
   Args:
     scores_BxN: By item.
-    marks_BxN: FORBIDDEN, TARGET and NEGATIVE bits, by place in `order_N`.
-    order_N: A permutation of the items.
-    k: How many items to list; at most N.
+    marks_BxN: The bits above, in the order of `order_N`.
+    order_N: This shard's items from 0, in the fixed order.
+    place_N: Their places in that order, among the items of all shards.
+    k: How many items to list; at most the whole catalogue.
     targets: Whether to find `best`.
     negatives: Whether to find `sampled`.
   """
-  finite_B = jnp.isfinite(scores_BxN).all(-1)
+  faults_B = shards.over(jax.lax.psum, (~jnp.isfinite(scores_BxN)).sum(-1))
   scores_BxN = scores_BxN.at[:, order_N].get(mode="promise_in_bounds")
   # `top_k` would put -0.0 after 0.0.
   scores_BxN = jnp.where(scores_BxN == 0, 0, scores_BxN)
-  permitted_BxN = marks_BxN & FORBIDDEN == 0
+  permitted_BxN = marks_BxN & (BLOCKED | SEEN) == 0
   target_BxN = permitted_BxN & (marks_BxN & TARGET != 0)
-  top_BxK, place_BxK = jax.lax.top_k(
-    jnp.where(permitted_BxN, scores_BxN, -jnp.inf), k
+  top_BxK, at_BxK = jax.lax.top_k(
+    jnp.where(permitted_BxN, scores_BxN, -jnp.inf), min(k, len(order_N))
   )
+  items_BxK = order_N[at_BxK] + shards.first(len(order_N))
+  hits_BxK = jnp.take_along_axis(marks_BxN, at_BxK, -1) & TARGET != 0
+  if shards.count() > 1:
+    found = -top_BxK, place_N[at_BxK], items_BxK, hits_BxK
+    found = jax.lax.all_gather(found, shards.MODEL, axis=1, tiled=True)
+    lowest, _, items_BxK, hits_BxK = (
+      each[:, :k] for each in jax.lax.sort(found, num_keys=2)
+    )
+    top_BxK = -lowest
   listed_BxK = top_BxK > -jnp.inf
-  best_B = sampled_B = None
-  if targets:
-    best_B = _best_rank(scores_BxN, target_BxN, permitted_BxN)
-  if negatives:
-    sampled_B = _best_rank(scores_BxN, target_BxN, marks_BxN & NEGATIVE != 0)
+  among = functools.partial(_best_rank, scores_BxN, place_N, target_BxN)
   return Ranks(
-    items=jnp.where(listed_BxK, order_N[place_BxK], -1),
+    items=jnp.where(listed_BxK, items_BxK, -1),
     scores=top_BxK,
-    hits=listed_BxK
-    & (jnp.take_along_axis(marks_BxN, place_BxK, -1) & TARGET != 0),
-    best=best_B,
-    sampled=sampled_B,
-    finite=finite_B,
+    hits=listed_BxK & hits_BxK,
+    best=among(permitted_BxN) if targets else None,
+    sampled=among(marks_BxN & NEGATIVE != 0) if negatives else None,
+    finite=faults_B == 0,
   )

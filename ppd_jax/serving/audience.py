@@ -185,9 +185,6 @@ def _baskets(history: Any) -> Iterable[np.ndarray]:
 
 
 def _read(run: Run, source: Any, reading: Mapping[str, Any]) -> EventStore:
-  for name in reading:
-    if name not in ReadSettings.options():
-      raise UserError(f"There is no reading setting --{name}.")
   collapse = {"collapse_repeats": run.config.read.collapse_repeats}
-  settings = ReadSettings(**{**collapse, **reading})
+  settings = ReadSettings.of({**collapse, **reading})
   return sources.load_events(source, settings, check_order=False)

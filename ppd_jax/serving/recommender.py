@@ -15,6 +15,7 @@ from ppd_jax.evaluation import explanations, results
 from ppd_jax.evaluation.scorers import CosineScorer, ModelScorer
 from ppd_jax.evaluation.splice import splice_test
 from ppd_jax.models import item_table
+from ppd_jax.parallel import meshes
 from ppd_jax.serving import audience
 
 # Output is built in pieces of at most this many rows.
@@ -107,7 +108,9 @@ class Recommender:
     permitted = self._catalogue.permitted(allow, block)
     asked = self._catalogue.each_alone(items)
     scorer = self._neighbours
-    ranker = dataclasses.replace(self._ranker, filter_seen=True)
+    ranker = dataclasses.replace(
+      self._ranker, filter_seen=True, mesh=meshes.mesh(1)
+    )
 
     def pieces() -> Iterator[list[np.ndarray]]:
       for names, lists in asked.in_pieces(_ROWS_A_PIECE // k + 1):

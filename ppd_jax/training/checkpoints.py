@@ -1,5 +1,7 @@
 """The whole train state in Orbax, so that a run resumes exactly."""
 
+from collections.abc import Iterator
+import contextlib
 import dataclasses
 from typing import Any, Self
 
@@ -7,6 +9,7 @@ from etils import epath
 import jax
 import orbax.checkpoint as ocp
 
+from ppd_jax.errors import UserError
 from ppd_jax.models.base import Weights
 from ppd_jax.training.record import Record
 from ppd_jax.training.step import TrainState
@@ -19,13 +22,27 @@ class Checkpoints:
     options = ocp.CheckpointManagerOptions(
       max_to_keep=1, cleanup_tmp_directories=True
     )
-    self._manager = ocp.CheckpointManager(folder, options=options)
+    self._folder = folder
+    with self._writing():
+      self._manager = ocp.CheckpointManager(folder, options=options)
 
   def __enter__(self) -> Self:
     return self
 
   def __exit__(self, *_: Any) -> None:
-    self._manager.close()  # Waits for a save in progress.
+    with self._writing():
+      self._manager.close()  # Waits for a save in progress.
+
+  @contextlib.contextmanager
+  def _writing(self) -> Iterator[None]:
+    try:
+      yield
+    except (OSError, ValueError) as error:  # TensorStore raises the second.
+      cause = str(error).partition(" [")[0]
+      raise UserError(
+        f"Could not write a checkpoint in {self._folder}: {cause}. If the disk "
+        "is full, make room; the same command resumes from the last good one."
+      ) from error
 
   def save(self, state: TrainState, best: Weights, record: Record) -> None:
     if record.steps == self._manager.latest_step():
@@ -34,7 +51,9 @@ class Checkpoints:
       arrays=ocp.args.StandardSave({"state": state, "best": best}),
       record=ocp.args.JsonSave(dataclasses.asdict(record)),
     )
-    if not self._manager.save(record.steps, args=contents):
+    with self._writing():
+      saved = self._manager.save(record.steps, args=contents)
+    if not saved:
       raise RuntimeError(
         f"Orbax skipped the checkpoint of step {record.steps}."
       )
@@ -52,7 +71,9 @@ class Checkpoints:
     saved = self._manager.restore(
       step,
       args=ocp.args.Composite(
-        arrays=ocp.args.StandardRestore(shapes), record=ocp.args.JsonRestore()
+        # Another number of shards pads the tables to another length.
+        arrays=ocp.args.StandardRestore(shapes, strict=False),
+        record=ocp.args.JsonRestore(),
       ),
     )
     arrays = saved["arrays"]

@@ -3,12 +3,15 @@
 import collections
 from collections.abc import Callable
 import functools
+import itertools
 import logging
+import signal
 import time
 from typing import Any
 
 from etils import epath
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from ppd_jax.config import TrainSettings
@@ -17,7 +20,8 @@ from ppd_jax.data.histories import Histories
 from ppd_jax.errors import UserError
 from ppd_jax.models.base import Model, Weights
 from ppd_jax.ops import hardware
-from ppd_jax.training import devices, updates
+from ppd_jax.parallel import hosts, meshes
+from ppd_jax.training import feeding, updates
 from ppd_jax.training import step as steps
 from ppd_jax.training.checkpoints import Checkpoints
 from ppd_jax.training.monitor import Monitor
@@ -27,6 +31,16 @@ _log = logging.getLogger(__name__)
 
 # The host builds batches this many calls ahead of the devices.
 _CALLS_AHEAD = 2
+# Several hosts confer only this often, since that makes them wait.
+_CALLS_BETWEEN_TALKS = 8
+
+
+@jax.jit
+def _all_finite(tree: Any) -> jax.Array:
+  return jnp.array([jnp.isfinite(x).all() for x in jax.tree.leaves(tree)]).all()
+
+
+_copied = jax.jit(functools.partial(jax.tree.map, jnp.copy))
 
 
 def make_batcher(
@@ -61,19 +75,19 @@ class Trainer:
   ):
     self._batcher, self._settings = batcher, settings
     self._model = model
-    self._mesh = devices.data_mesh()
+    self._mesh = meshes.mesh(model.task.table_shards)
     self._total_steps = settings.epochs * batcher.steps_per_epoch
     # Only packed batches all have one shape.
     most = 16 if model.batch_kind == "packed" else 1
     self._steps_a_call = hardware.choose(cpu=1, accelerator=most)
     rule = updates.UpdateRule.of(settings)
     self._lower = functools.partial(
-      steps.train_steps.lower, model=model, rule=rule, mesh=self._mesh
+      steps.train_steps.lower, model=model, rule=rule
     )
     self._compiled: dict[tuple[int, ...], Any] = {}
     self._unread: collections.deque[steps.Statistics] = collections.deque()
     self.state = steps.initial_state(weights, rule, self._mesh)
-    self.best = weights
+    self.best = _copied(self.state.weights)
     self.record = Record()
 
   def run(
@@ -84,42 +98,59 @@ class Trainer:
     validate: Callable[[Weights], float] | None,
     checkpoint_seconds: float,
   ) -> None:
-    """Trains to the end, leaving the result in `best` and `record`."""
-    with Checkpoints(workdir / "checkpoints" / stage) as checkpoints:
+    """Trains to the end, leaving the result in `best` and `record`.
+
+    On SIGTERM, every host saves at one step and raises `SystemExit`.
+    """
+    with (
+      hosts.catching_sigterm() as terminated,
+      Checkpoints(workdir / "checkpoints" / stage) as checkpoints,
+    ):
       if saved := checkpoints.restore(self.state):
         self.state, self.best, self.record = saved
         _log.info("Resuming %s from step %d.", stage, self.record.steps)
       record, epoch_steps = self.record, self._batcher.steps_per_epoch
       curves = workdir / "tensorboard" / stage
+      between = _CALLS_BETWEEN_TALKS if jax.process_count() > 1 else 1
+      calls, stop = itertools.count(1), False
       with Monitor(stage, curves, self._total_steps, record) as monitor:
         saved_at = time.perf_counter()
         began = saved_at - record.seconds
-        while not self._finished:
+        while not (self._finished or stop):
           self.take_steps(epoch_steps - record.steps % epoch_steps)
           monitor.step(record)
           if record.steps % epoch_steps == 0:
             self._close_epoch(validate)
             record.seconds = time.perf_counter() - began
-            record.cut_short = self._out_of_time and not self._finished
+            (late,) = hosts.anyone(self._out_of_time)
+            record.cut_short = late and not self._finished
             monitor.epoch(record)
+          elif next(calls) % between:
+            continue
           due = time.perf_counter() - saved_at >= checkpoint_seconds
-          if due or self._finished:
+          due, stop = hosts.anyone(due, terminated.is_set())
+          if due or stop or self._finished:
             self._check_weights()
             record.seconds = time.perf_counter() - began
             checkpoints.save(self.state, self.best, record)
             saved_at = time.perf_counter()
-    self.best = jax.device_get(self.best)
+    if hosts.anyone(terminated.is_set())[0]:
+      _log.warning("Saved at step %d. The same command resumes.", record.steps)
+      raise SystemExit(128 + signal.SIGTERM)
+    self.best = meshes.to_host(self.best, self._model.task.num_items)
 
   def take_steps(self, most: int) -> None:
     """Starts one call's steps, up to `most`, without waiting for them."""
     began = time.perf_counter()
     count = min(most, self._steps_a_call)
     numbers = range(self.record.steps, self.record.steps + self._steps_a_call)
-    batches = devices.shard(
-      [self._batcher(number) for number in numbers[:count]],
+    sparse = self._settings.sparse_updates
+    batches = feeding.feed(
+      self._batcher,
+      numbers[:count],
       self._mesh,
-      self._model.task.num_items,
       steps=len(numbers),
+      dense_items=0 if sparse else self._model.task.num_items,
       at_once=self._model.compares_rows,
     )
     rates = updates.rates(
@@ -131,6 +162,10 @@ class Trainer:
       self.wait()
       began = time.perf_counter()
       self._compiled[shape] = self._lower(*arguments).compile()
+      steps.require_room(
+        self._compiled[shape].memory_analysis().temp_size_in_bytes,
+        "Lower --batch_size, --max_len or --negatives, in a new --workdir.",
+      )
       self.record.compile_seconds += time.perf_counter() - began
       began = time.perf_counter()
     self.state, statistics = self._compiled[shape](*arguments)
@@ -144,7 +179,7 @@ class Trainer:
     began = time.perf_counter()
     while len(self._unread) > leave:
       statistics = jax.device_get(self._unread.popleft())
-      self._require_finite(statistics["loss"].total, "The loss")
+      self._require(np.isfinite(statistics["loss"].total), "The loss")
       self.record.add(statistics)
     self.record.open_seconds += time.perf_counter() - began
 
@@ -165,17 +200,16 @@ class Trainer:
   def _close_epoch(self, validate: Callable[[Weights], float] | None) -> None:
     self._check_weights()
     # A copy, as the next step reuses the state's buffers.
-    weights = jax.tree.map(np.array, jax.device_get(self.state.usable))
+    weights = _copied(self.state.usable)
     if self.record.close_epoch(validate(weights) if validate else None):
       self.best = weights
 
   def _check_weights(self) -> None:
     self.wait()
-    for array in jax.tree.leaves(jax.device_get(self.state)):
-      self._require_finite(array, "A weight")
+    self._require(_all_finite(self.state), "A weight")
 
-  def _require_finite(self, array: Any, what: str) -> None:
-    if not np.isfinite(np.asarray(array)).all():
+  def _require(self, finite: Any, what: str) -> None:
+    if not finite:
       raise UserError(
         f"{what} became NaN or infinite by step {self.record.steps}, so "
         "training stopped; any checkpoint holds the last good state. Train "

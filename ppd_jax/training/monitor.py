@@ -10,6 +10,7 @@ from rich import progress
 import tensorboardX
 
 from ppd_jax import terminal
+from ppd_jax.parallel import hosts
 from ppd_jax.training.record import Record
 
 _log = logging.getLogger(__name__)
@@ -36,7 +37,9 @@ class Monitor:
     self._total_steps = total_steps
     # Points past the checkpoint belong to an attempt that was cut short.
     self._curves = tensorboardX.SummaryWriter(
-      os.fspath(folder), purge_step=record.steps + 1
+      os.fspath(folder),
+      purge_step=record.steps + 1,
+      write_to_disk=hosts.is_first(),
     )
     self._open = contextlib.ExitStack()
 

@@ -1,6 +1,7 @@
 """From a log to a finished run. Each stage is skipped once its file exists."""
 
 from collections.abc import Callable, Mapping
+import contextlib
 import dataclasses
 import logging
 import math
@@ -19,7 +20,8 @@ from ppd_jax.evaluation import results
 from ppd_jax.evaluation.judge import Judge
 from ppd_jax.evaluation.scorers import ModelScorer
 from ppd_jax.models.base import Model, Weights
-from ppd_jax.training import devices, loop, step
+from ppd_jax.parallel import hosts, startup
+from ppd_jax.training import loop, step
 from ppd_jax.training.record import Record
 
 _log = logging.getLogger(__name__)
@@ -42,28 +44,40 @@ def train(
   """Reads, splits, trains, tests and refits, resuming any earlier attempt."""
   values = given(values)
   folder = files.absolute(workdir)
-  values = runs.keeping_results(folder, values)
+  startup.prepare()
+  tested, refitted = hosts.on_first(runs.results_kept, folder)
+  values = ({"refit": True} if refitted else {}) | values
+  values |= {"test": True} if tested else {}
   config = Config.of(values)
-  devices.prepare()
   store = sources.load_events(source, config.read)
   split = splits.split_events(store, config.split)
   config = _follow_data(config, values, store, split)
   model = runs.build_model(config, store.num_items)
   start = _starting_weights(config, model, split, folder)
-  with runs.claim(folder, config, store):
-    if not (folder / runs.WEIGHTS).exists():
+  hosts.require_same("their settings", config.flat())
+  hosts.require_same("their data", store.fingerprint)
+  with contextlib.ExitStack() as held:
+    hosts.on_first(held.enter_context, runs.claim(folder, config, store))
+    if _lacks(folder, runs.WEIGHTS):
       _learn(config, model, start, split, folder, on_epoch)
-    if not (folder / runs.METRICS).exists():
+    if _lacks(folder, runs.METRICS):
       weights = runs.read_weights(folder / runs.WEIGHTS)
       training = files.read_json(folder / _TRAINING)
       ranker = runs.ranker_for(model, weights)
-      scorer = ModelScorer(model, weights)
       _log.info("Evaluating.")
-      found = results.results(config, store, split, ranker, scorer)
-      if config.run.refit and not (folder / runs.REFITTED).exists():
+      found = results.results(
+        config, store, split, ranker, ModelScorer(model, weights)
+      )
+      if config.run.refit and _lacks(folder, runs.REFITTED):
         _refit(config, model, weights, split, training["best_epoch"], folder)
-      files.write_json(folder / runs.METRICS, found | {"train": training})
-  return runs.Run.open(folder)
+      found["train"] = training
+      hosts.on_first(files.write_json, folder / runs.METRICS, found)
+  return runs.Run.open(folder, config.run.table_shards)
+
+
+def _lacks(folder: epath.Path, name: str) -> bool:
+  """One host looks, so that all take the same turn."""
+  return not hosts.on_first((folder / name).exists)
 
 
 def _follow_data(
@@ -94,7 +108,7 @@ def _starting_weights(
   config: Config, model: Model, split: splits.Split, folder: epath.Path
 ) -> Weights:
   """Runs before the workdir is claimed, so that a refusal leaves it unused."""
-  if model.batch_kind is None or (folder / runs.WEIGHTS).exists():
+  if model.batch_kind is None or not _lacks(folder, runs.WEIGHTS):
     return {"counts": model.count(split.train)}
   batch = loop.make_batcher(model, split.train, config.train)(0)
   return step.initial_weights(model, batch, split.train, config.train.seed)
@@ -145,7 +159,8 @@ def _learn(
     each = (f"{name} {value:.3g}" for name, value in calibrated.items())
     _log.info("Chosen on validation: %s", ", ".join(each))
   stages = [*earlier, record]
-  files.write_json(
+  hosts.on_first(
+    files.write_json,
     folder / _TRAINING,
     {
       "steps": sum(stage.steps for stage in stages),
@@ -159,7 +174,7 @@ def _learn(
       "curves": record.curves,
     },
   )
-  runs.write_weights(folder / runs.WEIGHTS, weights)
+  hosts.on_first(runs.write_weights, folder / runs.WEIGHTS, weights)
 
 
 def _run_earlier_stages(
@@ -226,4 +241,4 @@ def _refit(
     weights = _train_unjudged(
       config, model, weights, split.whole, settings, folder, "refit"
     ).best
-  runs.write_weights(folder / runs.REFITTED, weights)
+  hosts.on_first(runs.write_weights, folder / runs.REFITTED, weights)

@@ -16,6 +16,11 @@ import optax
 from ppd_jax.config import TrainSettings
 
 _WARM_UP_SHARE = 0.05
+_PRECISIONS = {
+  "device": None,
+  "bfloat16": "BF16_BF16_F32",
+  "float32": "highest",
+}
 
 
 class Rates(NamedTuple):
@@ -48,10 +53,19 @@ class UpdateRule:
   beta2: float
   weight_decay: float
   averaged: bool
+  sparse: bool
+  precision: str | None  # As JAX names it.
 
   @classmethod
   def of(cls, s: TrainSettings) -> Self:
-    return cls(s.optimiser, s.beta2, s.weight_decay, s.average_epochs > 0)
+    return cls(
+      s.optimiser,
+      s.beta2,
+      s.weight_decay,
+      s.average_epochs > 0,
+      s.sparse_updates,
+      _PRECISIONS[s.precision],
+    )
 
   @property
   def optimiser(self) -> optax.GradientTransformation:

@@ -119,7 +119,7 @@ def test_json_parquet_and_frames(tmp_path, seed):
   for source in sources:
     store = load(source)
     assert_holds(store, log)
-    fingerprints.add(store.fingerprint())
+    fingerprints.add(store.fingerprint)
   assert len(fingerprints) == 1
 
 

@@ -44,7 +44,7 @@ def test_a_store_is_filtered_but_not_read_again(tmp_path):
   store = read(tmp_path, LOG)
   store.save(epath.Path(tmp_path / "store"))
   assert load(store) is store
-  assert load(tmp_path / "store").fingerprint() == store.fingerprint()
+  assert load(tmp_path / "store").fingerprint == store.fingerprint
   assert load(tmp_path / "store", sample_users=1).num_users == 1
   for source in (store, tmp_path / "store", "simulated"):
     with pytest.raises(UserError, match="--where applies to a raw log"):

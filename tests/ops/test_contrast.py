@@ -6,7 +6,8 @@ import pytest
 from scipy import special
 
 from ppd_jax.ops import contrast
-from ppd_jax.training import devices
+from ppd_jax.ops.shards import DATA
+from ppd_jax.parallel import meshes
 
 VIEWS = np.random.default_rng(0).normal(size=(2, 6, 5)).astype(np.float32)
 VALID = np.array([True, False, True, True, True, True])
@@ -15,9 +16,9 @@ VALID = np.array([True, False, True, True, True, True])
 def over_devices(function):
   return jax.shard_map(
     function,
-    mesh=devices.data_mesh(),
-    in_specs=(jax.P(None, devices.DATA), jax.P(devices.DATA)),
-    out_specs=jax.P(devices.DATA),
+    mesh=meshes.mesh(1),
+    in_specs=(jax.P(None, DATA), jax.P(DATA)),
+    out_specs=jax.P(DATA),
     check_vma=False,
   )
 

@@ -1,24 +1,39 @@
+import functools
+
 import jax
 import numpy as np
 import pytest
 
 from ppd_jax.ops import ranking
-from ppd_jax.ops.ranking import FORBIDDEN, NEGATIVE, TARGET
+from ppd_jax.ops.ranking import NEGATIVE, SEEN, TARGET
+from ppd_jax.ops.shards import DATA, MODEL
+from ppd_jax.parallel import meshes
 
-USERS, ITEMS, K = 200, 12, 5
+USERS, ITEMS, K = 200, 12, 7
 ORDER = np.random.default_rng(0).permutation(ITEMS)
 
 
-def rank(scores, marks):
+@pytest.fixture(params=[1, 2], ids=["whole", "sharded"])
+def rank(request):
   """Takes marks by item, as the scores are."""
-  return jax.device_get(
-    ranking.rank(
+  if jax.device_count() % request.param:
+    pytest.skip("It needs two devices.")
+  parts = np.arange(ITEMS).reshape(request.param, -1)
+  place = np.argsort(ORDER)[parts]
+  order = place.argsort(1)
+  by_item, both = jax.P(MODEL), jax.P(DATA, MODEL)
+  ranked = meshes.on_each(
+    functools.partial(ranking.rank, k=K, targets=True, negatives=True),
+    meshes.mesh(request.param),
+    (both, both, by_item, by_item),
+    jax.P(DATA),
+  )
+  return lambda scores, marks: jax.device_get(
+    jax.jit(ranked)(
       np.float32(scores),
-      np.uint8(marks[:, ORDER]),
-      ORDER,
-      k=K,
-      targets=True,
-      negatives=True,
+      np.uint8(marks[:, (order + parts[:, :1]).ravel()]),
+      order.ravel(),
+      np.sort(place).ravel(),
     )
   )
 
@@ -33,19 +48,19 @@ def first_target(items, marks):
   [np.linspace(-3, 3, 1000), [-1, 2, 2.5], [-0.0, 0.0], [7]],
   ids=["distinct", "tied", "signed_zeros", "constant"],
 )
-def test_ranks_match_a_stable_sort(values):
+def test_ranks_match_a_stable_sort(rank, values):
   rng = np.random.default_rng(1)
   scores = np.float32(rng.choice(values, (USERS, ITEMS)))
   marks = rng.choice([0, TARGET, NEGATIVE], scores.shape, p=[0.4, 0.2, 0.4])
   # From nothing forbidden to everything.
   forbidden = rng.random(scores.shape) < np.linspace(0, 1, USERS)[:, None]
-  marks |= FORBIDDEN * forbidden
+  marks |= SEEN * forbidden
 
   found = rank(scores, marks)
 
   for user, own in enumerate(marks):
     ordered = ORDER[np.argsort(-scores[user, ORDER], kind="stable")]
-    permitted = [item for item in ordered if not own[item] & FORBIDDEN]
+    permitted = [item for item in ordered if not own[item] & SEEN]
     contest = [
       item for item in ordered if own[item] & NEGATIVE or own[item] == TARGET
     ]
@@ -59,7 +74,7 @@ def test_ranks_match_a_stable_sort(values):
     assert found.sampled[user] == first_target(contest, own)
 
 
-def test_a_score_that_is_not_finite_is_reported_for_its_user():
+def test_a_score_that_is_not_finite_is_reported_for_its_user(rank):
   scores = np.zeros((USERS, ITEMS))
   scores[[3, 5, 8], [0, 4, 11]] = np.nan, np.inf, -np.inf
 

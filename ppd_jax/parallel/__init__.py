@@ -1,0 +1,1 @@
+"""Hosts, the device mesh, and arrays laid over it."""
