@@ -68,7 +68,7 @@ def on_first(action: Callable[..., _T], *arguments: Any) -> _T:
     except (UserError, OSError) as error:
       fault = str(error)
   text = np.frombuffer(json.dumps([result, fault]).encode(), np.uint8)
-  length = multihost_utils.broadcast_one_to_all(len(text))
+  length = int(multihost_utils.broadcast_one_to_all(len(text)))
   text = multihost_utils.broadcast_one_to_all(np.resize(text, length))
   shared, fault = json.loads(text.astype(np.uint8).tobytes())
   if fault is not None:
