@@ -6,6 +6,9 @@ import numpy as np
 
 from ppd_jax.data.histories import Histories
 
+# The repeat rate of a larger log comes from a sample of its users.
+_MOST_EVENTS = 5_000_000
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Profile:
@@ -36,11 +39,15 @@ class Profile:
 
 
 def profile(train: Histories, num_items: int) -> Profile:
-  rows, events = train.events()
-  if not len(events):
+  lengths = np.sort(train.lengths)
+  total = int(lengths.sum())
+  if not total:
     return Profile(
       users=0, items=num_items, events=0, typical_length=0, repeat_rate=0
     )
+  # The longest history is always in, so the sample is never empty.
+  by_length = np.argsort(-train.lengths, kind="stable")
+  rows, events = train[by_length[:: -(-total // _MOST_EVENTS)]].events()
   basket = np.cumsum(train.opens[events])
   _, first, group = np.unique(
     rows * num_items + train.items[events],
@@ -50,7 +57,7 @@ def profile(train: Histories, num_items: int) -> Profile:
   return Profile(
     users=int(np.count_nonzero(train.lengths)),
     items=num_items,
-    events=len(events),
-    typical_length=int(np.median(train.lengths[rows])),
+    events=total,
+    typical_length=int(lengths[np.searchsorted(lengths.cumsum(), total / 2)]),
     repeat_rate=float(np.mean(basket > basket[first][group])),
   )

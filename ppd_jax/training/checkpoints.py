@@ -3,16 +3,21 @@
 from collections.abc import Iterator
 import contextlib
 import dataclasses
+import shutil
 from typing import Any, Self
 
 from etils import epath
 import jax
 import orbax.checkpoint as ocp
 
+from ppd_jax import files
 from ppd_jax.errors import UserError
 from ppd_jax.models.base import Weights
+from ppd_jax.parallel import hosts
 from ppd_jax.training.record import Record
 from ppd_jax.training.step import TrainState
+
+_SPARE_BYTES = 2**20
 
 
 class Checkpoints:
@@ -37,12 +42,20 @@ class Checkpoints:
   def _writing(self) -> Iterator[None]:
     try:
       yield
-    except (OSError, ValueError) as error:  # TensorStore raises the second.
+    except (OSError, ValueError) as error:  # TensorStore raises the latter.
       cause = str(error).partition(" [")[0]
       raise UserError(
         f"Could not write a checkpoint in {self._folder}: {cause}. If the disk "
         "is full, make room; the same command resumes from the last good one."
       ) from error
+
+  def _require_room(self, arrays: Any) -> None:
+    """A write that fails half way buries its cause under pages of logs."""
+    needed = _SPARE_BYTES + sum(leaf.nbytes for leaf in jax.tree.leaves(arrays))
+    if files.is_local(self._folder):
+      free = shutil.disk_usage(self._folder).free
+      if free < needed:
+        raise OSError(f"it needs {needed:,} bytes, and {free:,} are free")
 
   def save(self, state: TrainState, best: Weights, record: Record) -> None:
     if record.steps == self._manager.latest_step():
@@ -52,6 +65,7 @@ class Checkpoints:
       record=ocp.args.JsonSave(dataclasses.asdict(record)),
     )
     with self._writing():
+      hosts.on_first(self._require_room, (state, best))
       saved = self._manager.save(record.steps, args=contents)
     if not saved:
       raise RuntimeError(

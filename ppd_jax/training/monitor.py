@@ -40,6 +40,7 @@ class Monitor:
       os.fspath(folder),
       purge_step=record.steps + 1,
       write_to_disk=hosts.is_first(),
+      max_queue=0,  # Unbounded: a full disk stops the thread that empties it.
     )
     self._open = contextlib.ExitStack()
 
