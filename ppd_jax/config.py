@@ -33,6 +33,11 @@ class SplitSettings(Settings):
   test_from: float = setting(
     0.9, "Temporal: share of events before the second cut.", above=0, below=1
   )
+  judged_after: str | None = setting(
+    None,
+    "Hold out only events after this time, as in 2024-05-01T00:00:00Z. "
+    "--init_from sets it to the last that the old run learned from.",
+  )
   evaluation_seed: int = setting(
     0, "Fixes the sampled negatives of the iocrec protocol.", at_least=0
   )
@@ -55,7 +60,7 @@ class SplitSettings(Settings):
 class TrainSettings(Settings):
   """The optimiser and its schedule."""
 
-  epochs: int = setting(20, "The most passes over the data.", at_least=1)
+  epochs: int = setting(20, "The most passes over the data.", at_least=0)
   batch_size: int = setting(64, "Rows a step, over all devices.", at_least=1)
   learning_rate: float = setting(5e-3, "The peak rate.", above=0)
   schedule: Literal["cosine", "constant"] = setting(
@@ -150,6 +155,8 @@ class RunSettings(MeshSettings):
 
 
 GROUPS = (ReadSettings, SplitSettings, TrainSettings, RunSettings)
+# What `fit` takes besides the log and settings: other things to read.
+SOURCES = ("items", "items_encoding", "attribute_columns", "init_from")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

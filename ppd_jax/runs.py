@@ -15,6 +15,7 @@ import numpy as np
 from ppd_jax import files
 from ppd_jax.config import Config
 from ppd_jax.data import splits
+from ppd_jax.data.catalogue import Descriptions
 from ppd_jax.data.store import EventStore
 from ppd_jax.errors import UserError
 from ppd_jax.evaluation.ranker import Ranker
@@ -30,7 +31,8 @@ STORE = "store"
 WEIGHTS = "weights.npz"
 REFITTED = "refitted.npz"
 METRICS = "metrics.json"
-_OTHER_CONTENTS = (STORE, WEIGHTS, REFITTED, METRICS, "checkpoints")
+ITEMS = "items.json"
+_OTHER_CONTENTS = (STORE, WEIGHTS, REFITTED, METRICS, ITEMS, "checkpoints")
 
 
 def build_model(config: Config, num_items: int) -> Model:
@@ -73,6 +75,7 @@ class Run:
     weights: The weights that `metrics` describes.
     served_weights: The refitted weights, or else `weights`.
     metrics: The contents of metrics.json.
+    descriptions: Its items' titles and attributes.
   """
 
   config: Config
@@ -80,6 +83,7 @@ class Run:
   weights: Weights
   served_weights: Weights
   metrics: dict[str, Any]
+  descriptions: Descriptions
 
   @classmethod
   def open(
@@ -106,6 +110,7 @@ class Run:
         read_weights(folder / REFITTED) if config.run.refit else weights
       ),
       metrics=files.read_json(folder / METRICS),
+      descriptions=Descriptions(**files.read_json(folder / ITEMS)),
     )
 
   @functools.cached_property
@@ -131,9 +136,16 @@ def results_kept(folder: epath.Path) -> tuple[bool, bool]:
 
 @contextlib.contextmanager
 def claim(
-  folder: epath.Path, config: Config, store: EventStore
+  folder: epath.Path,
+  config: Config,
+  store: EventStore,
+  descriptions: Descriptions,
+  origins: str,
 ) -> Iterator[None]:
-  """Takes a workdir for this run: a new one, or an earlier attempt's."""
+  """Takes a workdir for this run: a new one, or an earlier attempt's.
+
+  `origins` is a digest of whatever else a resumed run must share.
+  """
   if folder.exists() and not folder.is_dir():
     raise UserError(f"--workdir must be a folder, and {folder} is a file.")
   folder.mkdir(parents=True, exist_ok=True)
@@ -149,11 +161,12 @@ def claim(
     header = {
       "format_version": FORMAT_VERSION,
       "data_fingerprint": store.fingerprint,
+      "origins": origins,
       "settings": config.flat(),
     }
     if (folder / HEADER).exists():
       saved = files.read_versioned(folder / HEADER, FORMAT_VERSION)
-      _require_same_run(folder, saved, header["data_fingerprint"], config)
+      _require_same_run(folder, saved, header, config)
       if (config.run.test, config.run.refit) != (
         saved["settings"]["test"],
         saved["settings"]["refit"],
@@ -167,17 +180,27 @@ def claim(
         "write over. Use another --workdir."
       )
     files.write_json(folder / HEADER, header)
+    if descriptions.titles or not (folder / ITEMS).exists():
+      files.write_json(folder / ITEMS, vars(descriptions))
     if not (folder / STORE / "store.json").exists():
       store.save(folder / STORE)
     yield
 
 
 def _require_same_run(
-  folder: epath.Path, saved: dict[str, Any], fingerprint: Any, config: Config
+  folder: epath.Path,
+  saved: dict[str, Any],
+  header: dict[str, Any],
+  config: Config,
 ) -> None:
   way_forward = "Use a new --workdir, or delete this one to start again."
-  if saved["data_fingerprint"] != fingerprint:
+  if saved["data_fingerprint"] != header["data_fingerprint"]:
     raise UserError(f"The run in {folder} is of other data. {way_forward}")
+  if saved["origins"] != header["origins"]:
+    raise UserError(
+      f"The run in {folder} has another --init_from, or other attributes in "
+      f"--items. {way_forward}"
+    )
   before = Config.of(saved["settings"])
   # The fingerprint stands for the reading settings.
   old = dataclasses.replace(before, read=config.read, run=config.run).flat()

@@ -72,9 +72,9 @@ def test_early_stopping_keeps_the_best_epoch(trained, tmp_path):
   trainer = loop.Trainer(run.model, run.weights, batcher, settings)
   judged = []
 
-  def validate(weights):
+  def validate(weights, epoch):
     judged.append(weights)
-    return [0.5, 0.5, 0.4, 0.9][len(judged) - 1]
+    return [0.5, 0.5, 0.4, 0.9][epoch - 1]
 
   trainer.run(
     ppd_jax.files.absolute(tmp_path),

@@ -20,12 +20,22 @@ class _Flags(Settings):
   )
   workdir: str | None = setting(None, "The run's folder, local or gs://.")
   model: str = setting(registry.DEFAULT, f"{', '.join(registry.MODELS)}.")
-  items: str | None = setting(None, "A table of item ids and titles.")
+  init_from: str | None = setting(
+    None, "An earlier run to go on from. Its settings carry over."
+  )
+  items: str | None = setting(
+    None, "A table of item ids, titles and attributes. A run keeps its own."
+  )
+  attribute_columns: str | None = setting(
+    None,
+    "The columns of --items that describe an item, with commas, or `none`. "
+    "Unset: those with names like category, brand and genres.",
+  )
   items_encoding: str | None = setting(
     None, "The encoding of --items, if it is not UTF-8."
   )
   output: str | None = setting(
-    None, "Write to this file, whose ending gives the format."
+    None, "Where to write. A file's ending gives its format."
   )
   k: int = setting(10, "Items in each list.", at_least=1)
   user: str | None = setting(None, "One user's id.")
@@ -37,6 +47,12 @@ class _Flags(Settings):
   block: str | None = setting(
     None, "A file of items that may not be listed, one a line."
   )
+  recent_days: float | None = setting(
+    None, "List only items with an event in the log's last N days.", above=0
+  )
+  host: str = setting("127.0.0.1", "The address to listen on.")
+  port: int = setting(8000, "0 takes any free one.", at_least=0, below=2**16)
+  max_k: int = setting(100, "The most items a request gets.", at_least=1)
   splice: bool = setting(False, "Add the splice test of drift handling.")
   test: bool | None = setting(
     None, "Score the test split. Unset: if training did."
@@ -101,6 +117,7 @@ class Command:
 
 _MODEL_GROUPS = tuple(entry.settings for entry in registry.MODELS.values())
 _ANY_DEVICES = (config.MeshSettings, config.HostSettings)
+_RESTRICTIONS = ("allow", "block", "recent_days")
 _TITLES = ("items", "items_encoding")
 
 DEFAULT = "train"
@@ -108,7 +125,7 @@ COMMANDS = {
   "train": Command(
     "Train a model with early stopping, and test it beside the baselines.",
     ("data", "workdir"),
-    ("model", *_TITLES),
+    ("model", *config.SOURCES),
     (*config.GROUPS, config.HostSettings, *_MODEL_GROUPS),
   ),
   "stats": Command(
@@ -129,13 +146,13 @@ COMMANDS = {
   "recommend": Command(
     "List the best items for the run's users, or for the histories in --data.",
     ("workdir",),
-    ("data", "user", "users", "k", "allow", "block", "output", *_TITLES),
+    ("data", "user", "users", "k", *_RESTRICTIONS, "output", *_TITLES),
     (ReadSettings, *_ANY_DEVICES),
   ),
   "similar": Command(
     "List each item's nearest items.",
     ("workdir",),
-    ("item", "k", "allow", "block", "output", *_TITLES),
+    ("item", "k", *_RESTRICTIONS, "output", *_TITLES),
   ),
   "explain": Command(
     "Give each event's drift and relevance; with --user alone, as a timeline.",
@@ -147,6 +164,16 @@ COMMANDS = {
     "Write one HTML page about a run: WORKDIR/report.html, or --output.",
     ("workdir",),
     ("user", "users", "output", *_TITLES),
+  ),
+  "export": Command(
+    "Write `recommend` as StableHLO, and the item vectors, to a folder.",
+    ("workdir", "output"),
+    ("k", *_RESTRICTIONS),
+  ),
+  "serve": Command(
+    "Answer POST /recommend over HTTP.",
+    ("workdir",),
+    ("host", "port", "max_k", *_RESTRICTIONS),
   ),
   "compare": Command(
     "Set runs side by side, with paired tests over users. Name their folders "
@@ -161,7 +188,7 @@ COMMANDS = {
     "Search settings on the validation split, or try a grid of them, and write "
     "WORKDIR/best.flags and WORKDIR/study.html.",
     ("data", "workdir"),
-    ("model", "search", "grid", "metrics", "output", *_TITLES),
+    ("model", "search", "grid", "metrics", "output"),
     (SearchSettings, *config.GROUPS, *_MODEL_GROUPS),
     repeated=("search", "grid"),
   ),

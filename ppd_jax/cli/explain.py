@@ -19,8 +19,8 @@ def run(
 ) -> None:
   outputs.check_ending(output)
   chosen = inputs.chosen_users(user, users)
-  titles = inputs.read_titles(items, items_encoding)
   recommender = ppd_jax.load(workdir)
+  titles = inputs.titles(recommender, items, items_encoding)
   if user is not None and output is None:
     from ppd_jax.reports import timeline
 

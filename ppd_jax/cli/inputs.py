@@ -2,10 +2,14 @@
 
 import csv
 import io
+from typing import TYPE_CHECKING, Any
 
 from ppd_jax import files
 from ppd_jax.data import catalogue
 from ppd_jax.errors import UserError
+
+if TYPE_CHECKING:
+  from ppd_jax import Recommender
 
 
 def read_ids(path: str | None) -> list[str] | None:
@@ -29,9 +33,16 @@ def chosen_users(user: str | None, users: str | None) -> list[str] | None:
   return read_ids(users) if user is None else [user]
 
 
-def read_titles(items: str | None, encoding: str | None) -> dict[str, str]:
-  try:
-    return {} if items is None else catalogue.read_titles(items, encoding)
-  except UserError as error:  # The reader's messages name the log's flag.
-    message = str(error).replace("--encoding", "--items_encoding")
-    raise UserError(message) from None
+def with_lists(flags: dict[str, Any]) -> dict[str, Any]:
+  """Replaces the files that --allow and --block name by their ids."""
+  return flags | {key: read_ids(flags.get(key)) for key in ("allow", "block")}
+
+
+def titles(
+  recommender: "Recommender", items: str | None, encoding: str | None
+) -> dict[str, str]:
+  """The run's own titles, under any from --items."""
+  own = recommender.run.descriptions.titles
+  if items is None:
+    return own
+  return own | catalogue.read_items(items, encoding).titles

@@ -12,8 +12,6 @@ def run(
   data: str | None = None,
   user: str | None = None,
   users: str | None = None,
-  allow: str | None = None,
-  block: str | None = None,
   output: str | None = None,
   items: str | None = None,
   items_encoding: str | None = None,
@@ -22,12 +20,10 @@ def run(
 ) -> None:
   outputs.check_ending(output)
   chosen = inputs.chosen_users(user, users)
-  allowed, blocked = inputs.read_ids(allow), inputs.read_ids(block)
-  titles = inputs.read_titles(items, items_encoding)
+  rest = inputs.with_lists(rest)
   recommender = ppd_jax.load(workdir, table_shards=table_shards)
-  table = recommender.stream_recommendations(
-    chosen, histories=data, allow=allowed, block=blocked, **rest
-  )
+  titles = inputs.titles(recommender, items, items_encoding)
+  table = recommender.stream_recommendations(chosen, histories=data, **rest)
   if hosts.is_first():
     outputs.write_table(table, output, titles)
   else:

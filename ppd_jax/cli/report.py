@@ -16,8 +16,9 @@ def run(
 ) -> None:
   outputs.check_ending(output, ".html")
   chosen = inputs.chosen_users(user, users)
-  titles = inputs.read_titles(items, items_encoding)
-  html = page.render(ppd_jax.load(workdir), titles=titles, users=chosen)
+  recommender = ppd_jax.load(workdir)
+  titles = inputs.titles(recommender, items, items_encoding)
+  html = page.render(recommender, titles=titles, users=chosen)
   path = files.absolute(output or files.absolute(workdir) / "report.html")
   with files.replacing(path) as file:
     file.write(html.encode())

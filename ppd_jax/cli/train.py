@@ -3,23 +3,18 @@
 from typing import Any
 
 import ppd_jax
-from ppd_jax.cli import inputs, tables
-from ppd_jax.config import Config
+from ppd_jax.cli import tables
+from ppd_jax.config import SOURCES, Config
 
 _EXAMPLE_USERS = 3
 _EXAMPLE_ITEMS = 3
 
 
-def run(
-  data: str,
-  workdir: str,
-  items: str | None = None,
-  items_encoding: str | None = None,
-  **settings: Any,
-) -> None:
-  Config.of(settings)  # A mistake is named before JAX takes time to load.
-  titles = inputs.read_titles(items, items_encoding)
+def run(data: str, workdir: str, **settings: Any) -> None:
+  if "init_from" not in settings:  # A mistake is named before JAX loads.
+    Config.of({k: v for k, v in settings.items() if k not in SOURCES})
   recommender = ppd_jax.fit(data, workdir, **settings)
+  titles = recommender.run.descriptions.titles
   tables.show_metrics(recommender.metrics)
 
   def named(ids: Any) -> str:

@@ -19,11 +19,8 @@ def run(
   grid: list[str] | None = None,
   metrics: str | None = None,
   output: str | None = None,
-  items: str | None = None,
-  items_encoding: str | None = None,
   **settings: Any,
 ) -> None:
-  del items, items_encoding  # Taken so that any flagfile of `train` works.
   results.check_ending(output)
   Plan.of(search, grid, settings)  # A mistake is named before JAX loads.
   found = ppd_jax.tune(

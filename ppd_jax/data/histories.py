@@ -41,10 +41,22 @@ class Histories:
     items = np.concatenate([np.zeros(0, np.int32), *rows])
     return cls(items, np.ones(len(items), bool), offsets[:-1], offsets[1:])
 
+  @classmethod
+  def concatenate(cls, parts: Sequence[Self]) -> Self:
+    """Copies the histories of several logs, all with times or all without."""
+    picked = [(part, part.events()[1]) for part in parts]
+
+    def joined(name: str) -> np.ndarray:
+      return np.concatenate([getattr(part, name)[at] for part, at in picked])
+
+    bounds = np.cumsum(np.concatenate([[0], *(p.lengths for p in parts)]))
+    times = None if parts[0].times is None else joined("times")
+    return cls(joined("items"), joined("opens"), bounds[:-1], bounds[1:], times)
+
   def __len__(self) -> int:
     return len(self.starts)
 
-  def __getitem__(self, rows: np.ndarray | slice) -> Self:
+  def __getitem__(self, rows: np.ndarray | list[int] | slice) -> Self:
     return self.between(self.starts[rows], self.ends[rows])
 
   @property

@@ -29,6 +29,12 @@ _USUAL = {
   "title": ("title", "name productname itemname", "description"),
 }
 
+ATTRIBUTE = re.compile(
+  r"(item|product|main|sub)?"
+  r"(categor(y|ies)|genres?|brands?|tags?|attributes?|type|class|department"
+  r"|aisle|colou?r|manufacturer|vendor|authors?|artists?|directors?|publisher)"
+  r"(id|name|code|\d)?"
+)
 DATE = re.compile(
   r"\d{1,4}([-/.])\d{1,2}\1\d{2,4}(\D.*)?"
   r"|(?=.*\d{4}|\d\d?-\w+-\d\d\b)(\w+,? |\d\d?-)?"

@@ -62,6 +62,15 @@ def is_name(source: Any) -> bool:
   )
 
 
+def is_store(source: Any) -> bool:
+  """Whether `source` is an event store already, and not a raw log."""
+  if not isinstance(source, str | os.PathLike):
+    return isinstance(source, EventStore)
+  return (
+    source == _SIMULATED or (files.absolute(source) / "store.json").exists()
+  )
+
+
 def _ready_store(source: Any) -> EventStore | None:
   if isinstance(source, EventStore):
     return source

@@ -47,17 +47,22 @@ def split_events(store: EventStore, settings: SplitSettings) -> Split:
   whole = Histories.of_store(store, by_basket=settings.by_basket)
   if settings.protocol == "none":
     return Split(whole, whole, None, None)
-  bounds = whole.basket_bounds()
+  bounds, news = (
+    whole.basket_bounds(),
+    first_after(store, settings.judged_after),
+  )
   if settings.protocol == "temporal":
-    marks = _by_time(store, settings)
+    marks = _by_time(store, settings, news)
   elif settings.protocol == "ppd":
     marks = _by_share(whole)
   else:
     marks = _last_two(whole, bounds)
 
-  def held_out(name: str, begins: np.ndarray) -> HeldOut:
-    users = np.flatnonzero(begins != _NO_TARGET)
+  def held_out(name: str, begins: np.ndarray) -> HeldOut | None:
+    users = np.flatnonzero(begins >= news)
     if not len(users):
+      if settings.judged_after:  # A quiet day is no reason to skip a refresh.
+        return None
       raise UserError(_no_targets(name, settings))
     begins = begins[users]
     ends = bounds[np.searchsorted(bounds, begins, side="right")]
@@ -66,10 +71,30 @@ def split_events(store: EventStore, settings: SplitSettings) -> Split:
 
   return Split(
     whole,
-    whole.between(whole.starts, marks[0]),
+    whole.between(whole.starts, np.maximum(marks[0], news)),
     held_out("validation", marks[1]),
     held_out("test", marks[2]),
   )
+
+
+def first_after(store: EventStore, time: str | None) -> np.ndarray:
+  """Where each user's events after an ISO time begin; with none, all do."""
+  if time is None:
+    return store.offsets[:-1]
+  if store.times is None:
+    raise UserError("--judged_after needs times, and this log has none.")
+  try:
+    moment = np.datetime64(time.removesuffix("Z"), "ns").astype(np.int64)
+  except ValueError:
+    raise UserError(
+      f"--judged_after must be like 2024-05-01T00:00:00Z, got {time!r}."
+    ) from None
+  return _first_not(store, store.times <= moment)
+
+
+def _first_not(store: EventStore, early: np.ndarray) -> np.ndarray:
+  before = np.append(0, np.cumsum(early))
+  return store.offsets[:-1] + np.diff(before[store.offsets])
 
 
 def _last_two(whole: Histories, bounds: np.ndarray) -> _Marks:
@@ -94,7 +119,9 @@ def _by_share(whole: Histories) -> _Marks:
   )
 
 
-def _by_time(store: EventStore, settings: SplitSettings) -> _Marks:
+def _by_time(
+  store: EventStore, settings: SplitSettings, news: np.ndarray
+) -> _Marks:
   times = store.times
   if times is None:
     raise UserError(
@@ -102,10 +129,11 @@ def _by_time(store: EventStore, settings: SplitSettings) -> _Marks:
       "column with --time_column, or use --protocol=leave_one_out."
     )
 
+  old = int((news - store.offsets[:-1]).sum())
+
   def first_from(share: float) -> np.ndarray:
-    place = int(share * len(times))
-    before = np.append(0, np.cumsum(times < np.partition(times, place)[place]))
-    return store.offsets[:-1] + np.diff(before[store.offsets])
+    place = min(old + int(share * (len(times) - old)), len(times) - 1)
+    return _first_not(store, times < np.partition(times, place)[place])
 
   first = first_from(settings.validation_from)
   second = first_from(settings.test_from)

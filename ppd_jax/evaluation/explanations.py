@@ -18,13 +18,17 @@ def _both(bound: Model, batch: batches.Batch) -> jax.Array:
   return jnp.stack(bound.explain(batch))
 
 
-def explain(scorer: ModelScorer, histories: Histories) -> np.ndarray:
+def explain(
+  scorer: ModelScorer, histories: Histories, whole_window: bool = False
+) -> np.ndarray:
   """Returns [2, histories, window]: drift and relevance, the latest last."""
   model = scorer.model
   found = np.zeros((2, len(histories), model.window), np.float32)
   # Explaining can take a dozen passes over each row.
   most = hardware.choose(cpu=8, accelerator=64)
-  groups = ranker.in_batches(histories, model.window, most, scorer.mesh)
+  groups = ranker.in_batches(
+    histories, model.window, most, scorer.mesh, whole_window
+  )
   for rows, size, length in groups:
     asked = histories[rows].padded(size)
     both = meshes.fetch(scorer.ask(_both, asked, length, jax.P(None, DATA)))

@@ -83,7 +83,9 @@ def evaluate(
   *,
   negatives: Histories | None = None,
   seen: Histories | None = None,
+  all_targets: Histories | None = None,
 ) -> Evaluation:
+  """Scores each user. `all_targets` adds any that the model cannot score."""
   num_items = len(ranker.counts)
   ranks = ranker(
     scorer,
@@ -93,8 +95,8 @@ def evaluate(
     targets=held_out.targets,
     negatives=negatives,
   )
-  users, items = held_out.targets.pairs()
-  targets_U = np.bincount(np.unique(users * num_items + items) // num_items)
+  users, items = (all_targets or held_out.targets).pairs()
+  targets_U = np.bincount(np.unique(users << 32 | items) >> 32)
   per_user = user_metrics(
     np.asarray(ranks.hits), targets_U, np.asarray(ranks.best)
   )

@@ -22,15 +22,22 @@ _TIE_SEED = 2022
 
 
 def in_batches(
-  histories: Histories, window: int, most_rows: int, mesh: meshes.Mesh
+  histories: Histories,
+  window: int,
+  most_rows: int,
+  mesh: meshes.Mesh,
+  whole_window: bool = False,
 ) -> Iterator[tuple[np.ndarray, int, int]]:
   """Groups histories of like length: their rows, padded count and slots.
 
   No device gets more than `most_rows`. Empty histories are left out.
   """
   most_rows = max(min(most_rows, _MOST_ATTENTION // window**2), 1)
-  size = mesh.shape[DATA] * (1 if len(histories) == 1 else most_rows)
-  lengths = batches.row_lengths(histories.lengths, window)
+  parts = mesh.shape[DATA]
+  size = parts * (1 if len(histories) <= parts else most_rows)
+  lengths = np.array([window])
+  if not whole_window:
+    lengths = batches.row_lengths(histories.lengths, window)
   buckets = np.searchsorted(lengths[:-1], histories.lengths)
   for bucket, length in enumerate(lengths):
     rows = np.flatnonzero((buckets == bucket) & (histories.lengths > 0))
@@ -76,6 +83,7 @@ class Ranker:
     filter_seen: Whether a history's own items are forbidden.
     mesh: Users are split over its `data`, and items over its `model`.
     most_rows: Histories that a device scores at once. No result depends on it.
+    whole_window: Whether all rows have one length, so that one program serves.
   """
 
   counts: np.ndarray
@@ -84,6 +92,7 @@ class Ranker:
   most_rows: int = dataclasses.field(
     default_factory=lambda: hardware.choose(cpu=32, accelerator=512)
   )
+  whole_window: bool = False
 
   @functools.cached_property
   def _ties(self) -> TieOrder:
@@ -167,7 +176,9 @@ class Ranker:
     most_scores = hardware.choose(cpu=2**24, accelerator=2**26)
     columns = shards.size(len(self.counts), self.mesh.shape[MODEL])
     most = min(self.most_rows, most_scores // columns)
-    groups = in_batches(histories, scorer.window, most, self.mesh)
+    groups = in_batches(
+      histories, scorer.window, most, self.mesh, self.whole_window
+    )
     for rows, size, length in groups:
       yield rows, scorer(histories[rows].padded(size), length)
     # With one event each, the strangers alone are left for `in_batches`.

@@ -62,10 +62,15 @@ def of_shard(sets: jax.Array, num_items: int) -> jax.Array:
   """Keeps this shard's items, and numbers them as it does."""
   if shards.count() == 1:
     return sets
-  own = shards.columns(unpack(sets), num_items)
-  own = jnp.pad(own, [(0, 0)] * (own.ndim - 1) + [(0, -own.shape[-1] % BITS)])
-  own = own.reshape(*own.shape[:-1], BITS, -1).astype(jnp.uint32)
-  return (own << jnp.arange(BITS, dtype=jnp.uint32)[:, None]).sum(-2)
+  return pack(shards.columns(unpack(sets), num_items))
+
+
+def pack(members: jax.Array) -> jax.Array:
+  """The inverse of `unpack`."""
+  padding = [(0, 0)] * (members.ndim - 1) + [(0, -members.shape[-1] % BITS)]
+  bits = jnp.pad(members, padding).reshape(*members.shape[:-1], BITS, -1)
+  shifts = jnp.arange(BITS, dtype=jnp.uint32)[:, None]
+  return (bits.astype(jnp.uint32) << shifts).sum(-2)
 
 
 def without(values: jax.Array, sets: jax.Array) -> jax.Array:

@@ -30,8 +30,7 @@ def in_terminal(
   `histories` and further keywords are as for `Recommender.explain`.
   """
   run = recommender.run
-  catalogue = audience.Catalogue(run.store.item_ids)
-  found = audience.gather(run, catalogue, [user], histories, reading)
+  found = audience.gather(run, [user], histories, reading)
   (story,) = stories.tell(run, found, titles)
   return Group(
     Text(f"User {printable(story.user)}", "bold"),

@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Iterator
 import dataclasses
 import functools
+import os
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from ppd_jax import runs, schemas
+from ppd_jax import files, runs, schemas, terminal
 from ppd_jax.config import Config
 from ppd_jax.errors import UserError
 from ppd_jax.evaluation import explanations, results
@@ -16,7 +17,7 @@ from ppd_jax.evaluation.scorers import CosineScorer, ModelScorer
 from ppd_jax.evaluation.splice import splice_test
 from ppd_jax.models import item_table
 from ppd_jax.parallel import meshes
-from ppd_jax.serving import audience
+from ppd_jax.serving import audience, restrictions
 
 # Output is built in pieces of at most this many rows.
 _ROWS_A_PIECE = 2**19
@@ -39,7 +40,7 @@ class Recommender:
   def __init__(self, run: runs.Run):
     self.run = run
     self._ranker = runs.ranker_for(run.model, run.served_weights)
-    self._catalogue = audience.Catalogue(run.store.item_ids)
+    self._ids = run.store.item_ids
 
   @property
   def metrics(self) -> dict[str, Any]:
@@ -54,16 +55,24 @@ class Recommender:
     k: int = 10,
     allow: Iterable[Any] | None = None,
     block: Iterable[Any] | None = None,
+    recent_days: float | None = None,
     **reading: Any,
   ) -> pa.Table:
     """Returns user, rank, item, score and source: up to `k` rows a user.
 
     A user with no known item gets the most popular ones, scored by their
     counts, with the source "popular". Only items in `allow`, and none in
-    `block`, are listed.
+    `block`, are listed; with `recent_days`, only those with an event in that
+    many last days of the run's log.
     """
     return self.stream_recommendations(
-      users, histories=histories, k=k, allow=allow, block=block, **reading
+      users,
+      histories=histories,
+      k=k,
+      allow=allow,
+      block=block,
+      recent_days=recent_days,
+      **reading,
     ).read_all()
 
   def stream_recommendations(
@@ -74,12 +83,15 @@ class Recommender:
     k: int = 10,
     allow: Iterable[Any] | None = None,
     block: Iterable[Any] | None = None,
+    recent_days: float | None = None,
     **reading: Any,
   ) -> pa.RecordBatchReader:
     """As `recommend`, in pieces that bound its memory."""
     k = min(_checked_k(k), self.run.store.num_items)
-    permitted = self._catalogue.permitted(allow, block)
-    served = self._audience(users, histories, reading)
+    permitted = restrictions.permitted(
+      self.run.store, allow, block, recent_days
+    )
+    served = audience.gather(self.run, users, histories, reading)
 
     def pieces() -> Iterator[list[np.ndarray]]:
       for names, lists in served.in_pieces(_ROWS_A_PIECE // k + 1):
@@ -88,7 +100,7 @@ class Recommender:
         yield [
           names[user],
           place + 1,
-          self._catalogue.ids[ranks.items[user, place]],
+          self._ids[ranks.items[user, place]],
           np.asarray(ranks.scores[user, place]),
           _SOURCES[np.sign(lists.lengths[user])],
         ]
@@ -102,11 +114,14 @@ class Recommender:
     k: int = 10,
     allow: Iterable[Any] | None = None,
     block: Iterable[Any] | None = None,
+    recent_days: float | None = None,
   ) -> pa.Table:
     """Returns item, rank, similar and score: the nearest items by cosine."""
     k = min(_checked_k(k), self.run.store.num_items)
-    permitted = self._catalogue.permitted(allow, block)
-    asked = self._catalogue.each_alone(items)
+    permitted = restrictions.permitted(
+      self.run.store, allow, block, recent_days
+    )
+    asked = audience.each_alone(self._ids, items)
     scorer = self._neighbours
     ranker = dataclasses.replace(
       self._ranker, filter_seen=True, mesh=meshes.mesh(1)
@@ -116,7 +131,7 @@ class Recommender:
       for names, lists in asked.in_pieces(_ROWS_A_PIECE // k + 1):
         ranks = ranker(scorer, lists, k, permitted=permitted)
         item, place = np.nonzero(ranks.items >= 0)
-        nearest = self._catalogue.ids[ranks.items[item, place]]
+        nearest = self._ids[ranks.items[item, place]]
         yield [
           names[item],
           place + 1,
@@ -155,7 +170,7 @@ class Recommender:
         f"--model={self.run.config.name} has no account of drift to give. "
         "Train ppd_bayes or ppd_plus."
       )
-    served = self._audience(users, histories, reading)
+    served = audience.gather(self.run, users, histories, reading)
     window = self.run.model.window
 
     def pieces() -> Iterator[list[np.ndarray]]:
@@ -166,7 +181,7 @@ class Recommender:
         yield [
           names[user],
           events - lists.starts[user] + 1,
-          self._catalogue.ids[lists.items[events]],
+          self._ids[lists.items[events]],
           drift[user, slot],
           relevance[user, slot],
         ]
@@ -195,9 +210,43 @@ class Recommender:
     found = results.results(config, run.store, run.split, ranker, scorer)
     if splice:
       _, held_out = results.reported_split(config, run.split)
-      assert held_out is not None
+      if held_out is None:
+        raise UserError("The splice test needs held-out events, and has none.")
       found["splice"] = splice_test(ranker, scorer, held_out)
     return found
+
+  def export(
+    self, folder: str | os.PathLike[str], *, k: int = 10, **restricting: Any
+  ) -> None:
+    """Writes `recommend` as a `jax.export` function, and the items' table.
+
+    Further keywords are `allow`, `block` and `recent_days`, which are built in.
+    """
+    from ppd_jax.serving import exporting
+
+    k = min(_checked_k(k), self.run.store.num_items)
+    permitted = restrictions.permitted(self.run.store, **restricting)
+    exporting.export(self.run, files.absolute(folder), k, permitted)
+
+  @terminal.showing_logs()
+  def serve(
+    self,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    max_k: int = 100,
+    **restricting: Any,
+  ) -> None:
+    """Answers HTTP requests until stopped. Other keywords are `export`'s."""
+    try:
+      from ppd_jax.serving import answers, server
+    except ModuleNotFoundError:
+      raise UserError(
+        "`serve` needs the serve extra: pip install 'ppd_jax[serve]'."
+      ) from None
+    permitted = restrictions.permitted(self.run.store, **restricting)
+    answerer = answers.Answerer(self.run, permitted, _checked_k(max_k))
+    server.serve(answerer, host, port)
 
   @functools.cached_property
   def _neighbours(self) -> CosineScorer:
@@ -208,11 +257,6 @@ class Recommender:
         "Train a neural model."
       )
     return CosineScorer(item_table.output_vectors(params))
-
-  def _audience(
-    self, users: Iterable[Any] | None, histories: Any, reading: dict[str, Any]
-  ) -> audience.Audience:
-    return audience.gather(self.run, self._catalogue, users, histories, reading)
 
 
 def _checked_k(k: int) -> int:

@@ -29,6 +29,9 @@ from ppd_jax.training.record import Record
 
 _log = logging.getLogger(__name__)
 
+# Scores the weights after an epoch, given its number too.
+Validator = Callable[[Weights, int], float]
+
 # The host builds batches this many calls ahead of the devices.
 _CALLS_AHEAD = 2
 # Several hosts confer only this often, since that makes them wait.
@@ -95,7 +98,7 @@ class Trainer:
     workdir: epath.Path,
     stage: str,
     *,
-    validate: Callable[[Weights], float] | None,
+    validate: Validator | None,
     checkpoint_seconds: float,
   ) -> None:
     """Trains to the end, leaving the result in `best` and `record`.
@@ -197,11 +200,12 @@ class Trainer:
     forecast = self.record.seconds * (epochs + 1) / epochs
     return minutes is not None and forecast > 60 * minutes
 
-  def _close_epoch(self, validate: Callable[[Weights], float] | None) -> None:
+  def _close_epoch(self, validate: Validator | None) -> None:
     self._check_weights()
     # A copy, as the next step reuses the state's buffers.
     weights = _copied(self.state.usable)
-    if self.record.close_epoch(validate(weights) if validate else None):
+    epoch = len(self.record.curves) + 1
+    if self.record.close_epoch(validate(weights, epoch) if validate else None):
       self.best = weights
 
   def _check_weights(self) -> None:

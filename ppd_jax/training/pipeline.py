@@ -10,26 +10,25 @@ from typing import Any
 from etils import epath
 
 from ppd_jax import files, runs
-from ppd_jax.config import Config, TrainSettings, given
-from ppd_jax.data import sources, splits
+from ppd_jax.config import TrainSettings
 from ppd_jax.data.histories import Histories
-from ppd_jax.data.profile import profile
-from ppd_jax.data.store import EventStore
-from ppd_jax.errors import UserError
 from ppd_jax.evaluation import results
 from ppd_jax.evaluation.judge import Judge
 from ppd_jax.evaluation.scorers import ModelScorer
+from ppd_jax.models import cold_items
 from ppd_jax.models.base import Model, Weights
 from ppd_jax.parallel import hosts, startup
-from ppd_jax.training import loop, step
+from ppd_jax.training import loop, refresh, step
+from ppd_jax.training.jobs import Job
 from ppd_jax.training.record import Record
 
 _log = logging.getLogger(__name__)
 
 _TRAINING = "training.json"
-# Refitting takes this share of the epochs that won, and of the learning rate.
+# Refitting takes this share of the epochs that won.
 _REFIT_EPOCHS = 0.15
-_REFIT_RATE = 0.3
+# With fewer validation users, a refresh's choice of epoch would be mostly luck.
+_USERS_TO_JUDGE_A_REFRESH = 1000
 
 # Hears each epoch's number and validation score, and may raise to stop the run.
 EpochHook = Callable[[int, float], None]
@@ -42,126 +41,86 @@ def train(
   on_epoch: EpochHook | None = None,
 ) -> runs.Run:
   """Reads, splits, trains, tests and refits, resuming any earlier attempt."""
-  values = given(values)
-  folder = files.absolute(workdir)
   startup.prepare()
-  tested, refitted = hosts.on_first(runs.results_kept, folder)
-  values = ({"refit": True} if refitted else {}) | values
-  values |= {"test": True} if tested else {}
-  config = Config.of(values)
-  store = sources.load_events(source, config.read)
-  split = splits.split_events(store, config.split)
-  config = _follow_data(config, values, store, split)
-  model = runs.build_model(config, store.num_items)
-  start = _starting_weights(config, model, split, folder)
+  job = Job.of(source, workdir, values)
+  folder, config = job.folder, job.config
   hosts.require_same("their settings", config.flat())
-  hosts.require_same("their data", store.fingerprint)
+  hosts.require_same("their data", [job.store.fingerprint, job.origins])
+  # Before the workdir is claimed, so that a refusal leaves it unused.
+  start = _starting_weights(job) if _lacks(job, runs.WEIGHTS) else {}
+  claim = runs.claim(folder, config, job.store, job.descriptions, job.origins)
   with contextlib.ExitStack() as held:
-    hosts.on_first(held.enter_context, runs.claim(folder, config, store))
-    if _lacks(folder, runs.WEIGHTS):
-      _learn(config, model, start, split, folder, on_epoch)
-    if _lacks(folder, runs.METRICS):
-      weights = runs.read_weights(folder / runs.WEIGHTS)
-      training = files.read_json(folder / _TRAINING)
-      ranker = runs.ranker_for(model, weights)
-      _log.info("Evaluating.")
-      found = results.results(
-        config, store, split, ranker, ModelScorer(model, weights)
-      )
-      if config.run.refit and _lacks(folder, runs.REFITTED):
-        _refit(config, model, weights, split, training["best_epoch"], folder)
-      found["train"] = training
-      hosts.on_first(files.write_json, folder / runs.METRICS, found)
+    hosts.on_first(held.enter_context, claim)
+    if _lacks(job, runs.WEIGHTS):
+      _learn(job, start, on_epoch)
+    if _lacks(job, runs.METRICS):
+      _finish(job)
   return runs.Run.open(folder, config.run.table_shards)
 
 
-def _lacks(folder: epath.Path, name: str) -> bool:
+def _lacks(job: Job, name: str) -> bool:
   """One host looks, so that all take the same turn."""
-  return not hosts.on_first((folder / name).exists)
+  return not hosts.on_first((job.folder / name).exists)
 
 
-def _follow_data(
-  config: Config,
-  values: Mapping[str, Any],
-  store: EventStore,
-  split: splits.Split,
-) -> Config:
-  data = profile(split.train, store.num_items)
-  if not data.events:
-    raise UserError(
-      "No event is left for training. Raise --validation_from, or use "
-      "another --protocol."
+def _starting_weights(job: Job) -> Weights:
+  model, train, settings = job.model, job.split.train, job.config.train
+  if job.old:
+    weights = refresh.grown(
+      job.old, job.store.item_ids, job.attributes, settings.seed
     )
-  chosen = {k: v for k, v in config.chosen_for(data).items() if k not in values}
-  _log.info(
-    "%s; %.1f%% of training events are repeats.",
-    ", ".join(f"{count:,} {name}" for name, count in store.counts.items()),
-    100 * data.repeat_rate,
-  )
-  if chosen:
-    flags = (f"--{name}={str(value).lower()}" for name, value in chosen.items())
-    _log.info("Chosen for this log: %s", " ".join(flags))
-  return Config.of({**chosen, **values})
+    return weights | {"counts": model.count(train)}
+  if model.batch_kind is None:
+    return {"counts": model.count(train)}
+  batch = loop.make_batcher(model, train, settings)(0)
+  return step.initial_weights(model, batch, train, settings.seed)
 
 
-def _starting_weights(
-  config: Config, model: Model, split: splits.Split, folder: epath.Path
-) -> Weights:
-  """Runs before the workdir is claimed, so that a refusal leaves it unused."""
-  if model.batch_kind is None or not _lacks(folder, runs.WEIGHTS):
-    return {"counts": model.count(split.train)}
-  batch = loop.make_batcher(model, split.train, config.train)(0)
-  return step.initial_weights(model, batch, split.train, config.train.seed)
+def _learn(job: Job, weights: Weights, on_epoch: EpochHook | None) -> None:
+  model, settings, users = job.model, job.config.train, job.split.validation
+  judge = None
+  if users and len(users) >= (_USERS_TO_JUDGE_A_REFRESH if job.old else 1):
+    ranker = runs.ranker_for(model, weights)
+    judge = Judge(model, ranker, users.sample(settings.validation_users))
 
-
-def _learn(
-  config: Config,
-  model: Model,
-  weights: Weights,
-  split: splits.Split,
-  folder: epath.Path,
-  on_epoch: EpochHook | None,
-) -> None:
-  judge = split.validation and Judge(
-    model,
-    runs.ranker_for(model, weights),
-    split.validation.sample(config.train.validation_users),
-  )
-
-  def validate(weights: Weights) -> float:
+  def validate(weights: Weights, epoch: int) -> float:
     assert judge
     score = float(judge.ndcg(weights, plain=True).mean())
     if on_epoch:
-      on_epoch(len(trainer.record.curves) + 1, score)
+      on_epoch(epoch, score)
     return score
 
-  record = Record()
-  weights, earlier = _run_earlier_stages(config, model, weights, split, folder)
-  if model.batch_kind is not None:
-    settings = config.train
-    if settings.max_minutes:
-      spent = sum(stage.seconds for stage in earlier) / 60
-      left = max(settings.max_minutes - spent, settings.max_minutes / 2)
-      settings = dataclasses.replace(settings, max_minutes=left)
-    batcher = loop.make_batcher(model, split.train, settings)
-    trainer = loop.Trainer(model, weights, batcher, settings)
-    trainer.run(
-      folder,
-      "train",
-      validate=validate if judge else None,
-      checkpoint_seconds=config.run.checkpoint_seconds,
+  histories, earlier = job.split.train, []
+  if job.old:
+    settings = refresh.gently(settings, settings.epochs)
+    histories = refresh.lessons(
+      histories, job.news, model.window, settings.seed
     )
-    weights, record = trainer.best, trainer.record
-  calibrated: dict[str, float] = {}
-  if judge:
+  else:
+    weights, earlier = _run_earlier_stages(job, weights)
+  if settings.max_minutes:
+    spent = sum(stage.seconds for stage in earlier) / 60
+    left = max(settings.max_minutes - spent, settings.max_minutes / 2)
+    settings = dataclasses.replace(settings, max_minutes=left)
+  weights, record = _stage(
+    job,
+    "train",
+    model,
+    weights,
+    histories,
+    settings,
+    validate if judge else None,
+  )
+  calibrated = job.old.metrics["train"]["calibrated"] if job.old else {}
+  if judge and not job.old:
     weights, calibrated = model.calibrate(weights, judge)
-  if calibrated:
-    each = (f"{name} {value:.3g}" for name, value in calibrated.items())
-    _log.info("Chosen on validation: %s", ", ".join(each))
+    if calibrated:
+      each = (f"{name} {value:.3g}" for name, value in calibrated.items())
+      _log.info("Chosen on validation: %s", ", ".join(each))
   stages = [*earlier, record]
   hosts.on_first(
     files.write_json,
-    folder / _TRAINING,
+    job.folder / _TRAINING,
     {
       "steps": sum(stage.steps for stage in stages),
       "seconds": sum(stage.seconds for stage in stages),
@@ -174,71 +133,80 @@ def _learn(
       "curves": record.curves,
     },
   )
-  hosts.on_first(runs.write_weights, folder / runs.WEIGHTS, weights)
+  hosts.on_first(runs.write_weights, job.folder / runs.WEIGHTS, weights)
 
 
 def _run_earlier_stages(
-  config: Config,
-  model: Model,
-  weights: Weights,
-  split: splits.Split,
-  folder: epath.Path,
+  job: Job, weights: Weights
 ) -> tuple[Weights, list[Record]]:
   """Together they get at most half of any time limit."""
-  minutes, records = config.train.max_minutes, []
-  for name, epochs in model.earlier_stages.items():
-    stage = model.clone(stage=name)
-    share = epochs / sum(model.earlier_stages.values()) / 2
+  minutes, records = job.config.train.max_minutes, []
+  for name, epochs in job.model.earlier_stages.items():
+    share = epochs / sum(job.model.earlier_stages.values()) / 2
     settings = dataclasses.replace(
-      config.train, epochs=epochs, max_minutes=minutes and minutes * share
+      job.config.train, epochs=epochs, max_minutes=minutes and minutes * share
     )
-    trainer = _train_unjudged(
-      config, stage, weights, split.train, settings, folder, name
+    model = job.model.clone(stage=name)
+    weights, record = _stage(
+      job, name, model, weights, job.split.train, settings
     )
-    weights = trainer.best
-    records.append(trainer.record)
+    records.append(record)
   return weights, records
 
 
-def _train_unjudged(
-  config: Config,
+def _stage(
+  job: Job,
+  name: str,
   model: Model,
   weights: Weights,
   histories: Histories,
   settings: TrainSettings,
-  folder: epath.Path,
-  name: str,
-) -> loop.Trainer:
-  batcher = loop.make_batcher(model, histories, settings)
-  trainer = loop.Trainer(model, weights, batcher, settings)
-  trainer.run(
-    folder,
-    name,
-    validate=None,
-    checkpoint_seconds=config.run.checkpoint_seconds,
-  )
-  return trainer
-
-
-def _refit(
-  config: Config,
-  model: Model,
-  weights: Weights,
-  split: splits.Split,
-  best_epoch: int,
-  folder: epath.Path,
-) -> None:
-  """Fine-tunes on every event, the held-out ones included."""
-  weights = weights | {"counts": model.count(split.whole)}
-  if model.batch_kind is not None:
-    settings = dataclasses.replace(
-      config.train,
-      epochs=math.ceil(_REFIT_EPOCHS * best_epoch),
-      learning_rate=_REFIT_RATE * config.train.learning_rate,
-      schedule="cosine",
-      average_epochs=0.0,
+  validate: loop.Validator | None = None,
+) -> tuple[Weights, Record]:
+  """Trains, if there is anything to, and places the items without events."""
+  record = Record()
+  if model.batch_kind is not None and settings.epochs and len(histories):
+    batcher = loop.make_batcher(model, histories, settings)
+    trainer = loop.Trainer(model, weights, batcher, settings)
+    trainer.run(
+      job.folder,
+      name,
+      validate=validate,
+      checkpoint_seconds=job.config.run.checkpoint_seconds,
     )
-    weights = _train_unjudged(
-      config, model, weights, split.whole, settings, folder, "refit"
-    ).best
-  hosts.on_first(runs.write_weights, folder / runs.REFITTED, weights)
+    weights, record = trainer.best, trainer.record
+  cold = weights["counts"]["items"]["events"] == 0
+  return cold_items.filled(weights, job.attributes, cold), record
+
+
+def _finish(job: Job) -> None:
+  """Tests, refits, and writes the metrics, which mark the run as finished."""
+  config, model = job.config, job.model
+  weights = runs.read_weights(job.folder / runs.WEIGHTS)
+  training = files.read_json(job.folder / _TRAINING)
+  _log.info("Evaluating.")
+  ranker, scorer = runs.ranker_for(model, weights), ModelScorer(model, weights)
+  found = results.results(config, job.store, job.split, ranker, scorer)
+  _, held_out = results.reported_split(config, job.split)
+  if job.old and held_out:
+    score = refresh.old_score(job.old, job.store, config, held_out)
+    found["baselines"] = {"previous_run": score} | found["baselines"]
+  if config.run.refit and _lacks(job, runs.REFITTED):
+    _refit(job, weights, training["best_epoch"])
+  found["train"] = training
+  hosts.on_first(files.write_json, job.folder / runs.METRICS, found)
+
+
+def _refit(job: Job, weights: Weights, best_epoch: int) -> None:
+  """Refreshes the weights on the events that were held out."""
+  model, split, settings = job.model, job.split, job.config.train
+  epochs = math.ceil(_REFIT_EPOCHS * max(best_epoch, 1))
+  weights, _ = _stage(
+    job,
+    "refit",
+    model,
+    weights | {"counts": model.count(split.whole)},
+    refresh.lessons(split.whole, split.train.ends, model.window, settings.seed),
+    refresh.gently(settings, epochs),
+  )
+  hosts.on_first(runs.write_weights, job.folder / runs.REFITTED, weights)

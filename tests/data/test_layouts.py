@@ -6,7 +6,7 @@ import pathlib
 
 import pytest
 
-from ppd_jax.data.catalogue import read_titles
+from ppd_jax.data.catalogue import read_items
 from tests.data.logs import histories, load, read, utc
 
 
@@ -122,6 +122,6 @@ def test_real_logs_have_their_known_counts(real, path, settings, counts):
 
 
 def test_real_titles(real):
-  titles = read_titles(real / "ml-1m/movies.dat")
+  titles = read_items(real / "ml-1m/movies.dat").titles
   assert len(titles) == 3883
   assert "é" in titles["73"]

@@ -13,7 +13,7 @@ from etils import epath
 import pytest
 
 from ppd_jax.data import downloads
-from ppd_jax.data.catalogue import read_titles
+from ppd_jax.data.catalogue import read_items
 from ppd_jax.data.summary import summarise
 from ppd_jax.errors import UserError
 from tests.data.logs import histories, load, read, write
@@ -124,19 +124,45 @@ def test_a_bad_download_is_refused_and_not_kept(publish):
   ],
 )
 def test_titles(tmp_path, content):
-  titles = read_titles(write(tmp_path / "items.txt", content))
+  titles = read_items(write(tmp_path / "items.txt", content)).titles
   assert titles == {"7": "Café, Le (1999)", "08": '"B": 2'}
 
 
 def test_titles_from_a_log_take_the_commonest(tmp_path):
   log = "StockCode,Description\n1.0,lost\n1.0,MUG \n1.0,MUG\n1.0,wet\n1.0,\n"
-  assert read_titles(write(tmp_path / "log.csv", log)) == {"1": "MUG"}
+  assert read_items(write(tmp_path / "log.csv", log)).titles == {"1": "MUG"}
 
 
 def test_titles_refusals(tmp_path):
   path = write(tmp_path / "items.csv", b"sku,title\n1,Caf\xe9\n")
-  assert read_titles(path, "cp1252") == {"1": "Café"}
-  with pytest.raises(UserError, match="--encoding"):
-    read_titles(path)
+  assert read_items(path, "cp1252").titles == {"1": "Café"}
+  with pytest.raises(UserError, match="--items_encoding"):
+    read_items(path)
   with pytest.raises(UserError, match="no titles"):
-    read_titles(write(path, "sku,price\n1,2\n"))
+    read_items(write(path, "sku,price\n1,2\n"))
+
+
+@pytest.mark.parametrize(
+  "content",
+  [
+    "SKU,Price,Genres,Brand\n7,3.5,Drama|War,Acme\n8,1,,\n",
+    'SKU;Genres;Brand\n7;"war, drama";ACME\n',
+    '{"sku": "7", "genres": ["War", "Drama"], "brand": "Acme"}\n',
+    "sku,genres,brand\n7,\"['Drama', 'War']\",Acme\n",
+    "sku,genres,brand\n7,Drama,Acme\n7,War,Acme\n",
+  ],
+)
+def test_attributes(tmp_path, content):
+  path = write(tmp_path / "items.txt", content)
+  assert read_items(path).attributes == {
+    "7": ["brand=acme", "genres=drama", "genres=war"]
+  }
+  assert read_items(path, columns="brand").attributes == {"7": ["brand=acme"]}
+  assert not read_items(path, columns="none").attributes
+  with pytest.raises(UserError, match="names 'size'"):
+    read_items(path, columns="size")
+
+
+def test_attributes_as_lists_by_id(tmp_path):
+  found = read_items(write(tmp_path / "a.json", '{"7": [1, 2], "8": []}'))
+  assert found.attributes == {"7": ["attribute=1", "attribute=2"]}

@@ -1,0 +1,179 @@
+"""Going on from trained weights: `--init_from` a newer log, and `--refit`."""
+
+from collections.abc import Mapping
+import dataclasses
+import logging
+import os
+from typing import Any
+
+import jax
+import numpy as np
+from scipy import sparse
+
+from ppd_jax import runs
+from ppd_jax.config import Config, RunSettings, TrainSettings
+from ppd_jax.data import filters, reindexing, sources, splits
+from ppd_jax.data.histories import Histories
+from ppd_jax.data.options import RAW_ONLY
+from ppd_jax.data.store import EventStore
+from ppd_jax.errors import UserError
+from ppd_jax.evaluation import metrics
+from ppd_jax.models import cold_items
+from ppd_jax.models.base import Weights
+from ppd_jax.parallel import meshes
+
+_log = logging.getLogger(__name__)
+
+_EPOCHS = 3
+_RATE = 0.3
+# The settings of a model that its saved weights do not depend on.
+_CHANGEABLE = ("dropout", "loss", "negatives")
+
+
+def inherit(old: runs.Run, source: Any, values: Mapping[str, Any]) -> dict:
+  """The old run's settings, under those that are given now."""
+  before = old.config.flat()
+  for name in {"model", "filter_seen", *old.config.model.options()}:
+    if (
+      name not in _CHANGEABLE and values.get(name, before[name]) != before[name]
+    ):
+      raise UserError(
+        f"The run of --init_from has --{name}={before[name]}, which its "
+        "weights depend on. Leave the flag out, or train afresh."
+      )
+  dropped = {*RunSettings.options(), "judged_after", "max_minutes"}
+  if sources.is_store(source):
+    dropped.update(RAW_ONLY)
+  elif not isinstance(source, str | os.PathLike):
+    dropped.update(("format", "encoding"))
+  kept = {k: v for k, v in before.items() if v is not None and k not in dropped}
+  # What a refresh does not learn tonight, tomorrow's takes to be old.
+  kept |= {"epochs": _EPOCHS, "refit": values.get("epochs") != 0}
+  if old.store.times is not None:
+    kept["judged_after"] = f"{np.datetime64(_learned_until(old), 'ns')}Z"
+  return kept | dict(values)
+
+
+def _learned_until(run: runs.Run) -> int:
+  times, split = run.store.times, run.split
+  assert times is not None
+  if run.config.run.refit:
+    return int(times.max())
+  learned = [split.train] + (
+    [split.validation.targets] if split.validation else []
+  )
+  return max(int(times[h.ends[h.lengths > 0] - 1].max()) for h in learned)
+
+
+def read_events(old: runs.Run, source: Any, config: Config) -> EventStore:
+  """Reads the newer log. One of only later events is added to the old one."""
+  unfiltered = dataclasses.replace(config.read, min_count=1, sample_users=None)
+  new = sources.load_events(source, unfiltered)
+  if new.times is None or old.store.times is None:
+    if config.split.protocol != "none":
+      raise UserError(
+        "--init_from needs times in both logs, to tell which events are new "
+        "and fair to judge on. Without them, add --protocol=none."
+      )
+  elif new.times.min() > old.store.times.max():
+    _log.info("The log begins after the old run's ends, and is added to it.")
+    new = reindexing.appended(old.store, new)
+  elif len(new.items) < len(old.store.items) / 2:
+    raise UserError(
+      "This log overlaps the old run's, so it would replace it, but it has "
+      f"only {len(new.items):,} events to its {len(old.store.items):,}. "
+      "Give the whole log, or only what is new: --where=\"time > '"
+      f"{np.datetime64(int(old.store.times.max()), 'ns')}'\"."
+    )
+  return filters.apply(new, config.read)
+
+
+def grown(
+  old: runs.Run, item_ids: np.ndarray, attributes: sparse.csr_array, seed: int
+) -> Weights:
+  """The old weights for a new catalogue.
+
+  A new item starts from its attributes, or else near the mean.
+  """
+  rows = reindexing.find(old.store.item_ids, item_ids)
+  new = rows == reindexing.UNKNOWN
+  if new.all():
+    raise UserError(
+      "This log shares no item with the run of --init_from. Check "
+      "--item_column, or train afresh."
+    )
+  rng = np.random.default_rng(seed)
+
+  def grow(path: Any, array: np.ndarray) -> np.ndarray:
+    if not meshes.by_item(path):
+      return array
+    table = array[rows]
+    table[new] = rng.normal(array.mean(0), array.std() / 3, table[new].shape)
+    return table
+
+  learned = {k: v for k, v in old.served_weights.items() if k != "counts"}
+  return cold_items.filled(
+    jax.tree.map_with_path(grow, learned), attributes, new
+  )
+
+
+def gently(settings: TrainSettings, epochs: int) -> TrainSettings:
+  return dataclasses.replace(
+    settings,
+    epochs=epochs,
+    learning_rate=_RATE * settings.learning_rate,
+    schedule="cosine",
+    average_epochs=0.0,
+  )
+
+
+def lessons(
+  histories: Histories, news: np.ndarray, window: int, seed: int
+) -> Histories:
+  """What to fine-tune on: new events in context, and as many old ones.
+
+  Args:
+    histories: Everything that may be learned.
+    news: Where each history's new events begin.
+    window: How many events the model reads.
+    seed: Draws the old histories, whose rehearsal stops forgetting.
+  """
+  changed = news < histories.ends
+  # The context reaches back at least to the basket that they are forecast from.
+  bounds = histories.basket_bounds()
+  previous = bounds[np.maximum(np.searchsorted(bounds, news) - 1, 0)]
+  starts = np.maximum(
+    histories.starts, np.minimum(news - window // 2, previous)
+  )
+  fresh = (histories.ends - starts)[changed].sum()
+  others = np.random.default_rng([seed, fresh]).permutation(
+    np.flatnonzero(~changed)
+  )
+  before = np.cumsum(histories.latest(window).lengths[others])
+  chosen = np.append(np.flatnonzero(changed), others[before <= fresh])
+  starts = np.where(changed, starts, histories.latest(window).starts)
+  found = histories.between(starts, histories.ends)[np.sort(chosen)]
+  baskets = np.searchsorted(bounds, found.ends) - np.searchsorted(
+    bounds, found.starts, "right"
+  )
+  return found[baskets > 0]  # One basket alone has nothing to forecast.
+
+
+def old_score(
+  old: runs.Run, store: EventStore, config: Config, held_out: splits.HeldOut
+) -> dict[str, float]:
+  """Scores the old run on new targets. Those it does not know are misses."""
+  numbers = reindexing.find(old.store.item_ids, store.item_ids)
+  negatives = metrics.sample_negatives(held_out, store.num_items, config.split)
+  known = splits.HeldOut(
+    held_out.users,
+    reindexing.renumbered(held_out.histories, numbers),
+    reindexing.renumbered(held_out.targets, numbers),
+  )
+  return metrics.evaluate(
+    runs.ranker_for(old.model, old.served_weights),
+    old.served,
+    known,
+    negatives=negatives and reindexing.renumbered(negatives, numbers),
+    all_targets=held_out.targets,
+  ).summary()
