@@ -1,6 +1,6 @@
 # The image for launch/gke.sh. From the repository root:
 #   docker build --platform=linux/amd64 -f launch/Dockerfile -t IMAGE .
-FROM python:3.12-slim
+FROM python:3.14-slim
 ENV PYTHONUNBUFFERED=1
 
 # Flagfiles name each other by paths from here.

@@ -17,9 +17,9 @@ install() {
   trap 'exit $refused' ERR
   rm -rf source/launch source/ppd_jax
   tar -xzf ../ppd_jax.tgz -C source
-  # The images' own Python may be older than 3.11.
+  # The images' own Python may be too old.
   [[ -x tools/bin/uv ]] || python3 -m pip install --quiet --target tools uv
-  [[ -x venv/bin/python ]] || tools/bin/uv venv --quiet --python 3.12 venv
+  [[ -x venv/bin/python ]] || tools/bin/uv venv --quiet --python 3.14 venv
   tools/bin/uv pip install --quiet --python venv/bin/python -e './source[tpu]'
 }
 

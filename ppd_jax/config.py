@@ -195,7 +195,7 @@ class Config:
       run=RunSettings.pick(values),
     )
 
-  def chosen_for(self, data: "Profile") -> dict[str, Any]:
+  def chosen_for(self, data: Profile) -> dict[str, Any]:
     """The defaults that depend on the data or on other settings."""
     protocol = self.split.protocol
     return self.model.defaults(data) | {
@@ -213,7 +213,10 @@ class Config:
 
 def given(values: Mapping[str, Any]) -> dict[str, Any]:
   """Drops the settings that only ask for their default."""
-  groups = (*GROUPS, *(entry.settings for entry in registry.MODELS.values()))
+  groups: Any = (
+    *GROUPS,
+    *(entry.settings for entry in registry.MODELS.values()),
+  )
   options = {k: v for group in groups for k, v in group.options().items()}
   return {
     key: value

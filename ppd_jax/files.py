@@ -55,7 +55,7 @@ def read_versioned(path: epath.Path, supported: int) -> dict[str, Any]:
   try:
     header = read_json(path)
     later = header["format_version"] > supported
-  except (ValueError, KeyError, TypeError):
+  except ValueError, KeyError, TypeError:
     raise UserError(
       f"{path} is damaged, or ppd_jax did not write it. Use another folder."
     ) from None

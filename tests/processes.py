@@ -34,10 +34,13 @@ def training(variant, **changes):
   return {"data": "store", "workdir": "run"} | logs.tiny(variant) | changes
 
 
-def on_two_hosts(folder, *arguments, **flags):
+def free_port():
   with socket.create_server(("127.0.0.1", 0)) as free:
-    coordinator = f"127.0.0.1:{free.getsockname()[1]}"
-  flags |= {"coordinator": coordinator, "num_hosts": 2}
+    return free.getsockname()[1]
+
+
+def on_two_hosts(folder, *arguments, **flags):
+  flags |= {"coordinator": f"127.0.0.1:{free_port()}", "num_hosts": 2}
   return [start(folder, *arguments, host_index=n, **flags) for n in range(2)]
 
 

@@ -46,7 +46,7 @@ def _digest(folder):
 @pytest.fixture(scope="module")
 def old(tmp_path_factory):
   folder = tmp_path_factory.mktemp("old")
-  ppd_jax.fit(_OLD, folder, **logs.tiny("sasrec"), **_READING)
+  ppd_jax.fit(_OLD, folder, refit=True, **logs.tiny("sasrec"), **_READING)
   return folder
 
 

@@ -39,7 +39,7 @@ def with_lists(flags: dict[str, Any]) -> dict[str, Any]:
 
 
 def titles(
-  recommender: "Recommender", items: str | None, encoding: str | None
+  recommender: Recommender, items: str | None, encoding: str | None
 ) -> dict[str, str]:
   """The run's own titles, under any from --items."""
   own = recommender.run.descriptions.titles

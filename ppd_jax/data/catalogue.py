@@ -105,7 +105,7 @@ def _lists_by_id(file: epath.Path, encoding: str | None) -> dict[str, list]:
 
 
 def _rows(
-  db: "Database", table: "Table | None", columns: str | None
+  db: Database, table: Table | None, columns: str | None
 ) -> list[_Entry]:
   if table is None or len(table.names) < 2:
     return []
@@ -138,7 +138,7 @@ def _rows(
   ]
 
 
-def _attribute_columns(table: "Table", columns: str | None) -> list[int]:
+def _attribute_columns(table: Table, columns: str | None) -> list[int]:
   keys = [names.key(name) for name in table.names]
   if columns is None:
     if not table.has_header:

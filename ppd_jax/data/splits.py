@@ -26,10 +26,10 @@ class HeldOut:
   def __len__(self) -> int:
     return len(self.users)
 
-  def __getitem__(self, rows: np.ndarray) -> "HeldOut":
+  def __getitem__(self, rows: np.ndarray) -> HeldOut:
     return HeldOut(self.users[rows], self.histories[rows], self.targets[rows])
 
-  def sample(self, most: int) -> "HeldOut":
+  def sample(self, most: int) -> HeldOut:
     """At most `most` of the users, always the same ones."""
     return self[np.sort(np.random.default_rng(0).permutation(len(self))[:most])]
 

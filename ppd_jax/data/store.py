@@ -90,7 +90,7 @@ class EventStore:
     files.write_json(folder / "store.json", header)
 
   @classmethod
-  def open(cls, folder: epath.Path) -> "EventStore":
+  def open(cls, folder: epath.Path) -> EventStore:
     """Opens a saved store, memory-mapped if it is on a local disk."""
     header = files.read_versioned(folder / "store.json", FORMAT_VERSION)
     fields: dict[str, Any] = {

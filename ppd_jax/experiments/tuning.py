@@ -124,7 +124,7 @@ class Tuner:
       self._train(log.trials[number], log, place, sampler if prune else None)
 
   def _train(
-    self, trial: Trial, log: Journal, place: str, judge: "Sampler | None"
+    self, trial: Trial, log: Journal, place: str, judge: Sampler | None
   ) -> None:
     flags = " ".join(flagfiles.as_flags(trial.settings))
     _log.info("Trial %d (%s): %s", trial.number, place, flags)

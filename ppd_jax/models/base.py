@@ -115,7 +115,7 @@ class Model(nn.Module):
 
   @nn.nowrap
   def calibrate(
-    self, weights: Weights, judge: "Judge"
+    self, weights: Weights, judge: Judge
   ) -> tuple[Weights, dict[str, float]]:
     """Fits settings on validation, after training.
 

@@ -154,7 +154,7 @@ class ItemTable(nn.Module):
     self, h: jax.Array, excluded: jax.Array | None, count: int
   ) -> jax.Array:
     """Estimates them from `count` evenly spaced draws of the negatives."""
-    tickets = self.get_variable("counts", "ticket_bounds")[-1]
+    tickets = self._bounds[-1]
     spaced_S = (jnp.arange(count) + 0.5) / count * tickets
     items_S, probability_S = self._holders(spaced_S.astype(jnp.uint32))
     vectors_SxD, biases_S = self._scoring(items_S)
@@ -180,7 +180,8 @@ class ItemTable(nn.Module):
     if self.is_mutable_collection("read"):
       earlier = self.get_variable("read", name, ())
       self.put_variable("read", name, (*earlier, items))
-      if nudges := self.get_variable("nudges", name):
+      nudges: Any = self.get_variable("nudges", name)
+      if nudges:
         rows += nudges[len(earlier)]
     return rows
 
@@ -192,8 +193,10 @@ class ItemTable(nn.Module):
 
   def _shard(self) -> tuple[jax.Array, jax.Array]:
     """As `_scoring`, for all of this shard. Its padding is impossible."""
-    vectors = self.get_variable("params", "inputs" if self.tied else "outputs")
-    biases = self.get_variable("params", "biases", 0.0)
+    vectors: Any = self.get_variable(
+      "params", "inputs" if self.tied else "outputs"
+    )
+    biases: Any = self.get_variable("params", "biases", 0.0)
     biases = jnp.where(shards.real(self.num_items), biases, MASKED)
     return layers.unit(vectors) if self.unit else vectors, biases
 
@@ -226,13 +229,17 @@ class ItemTable(nn.Module):
       drawn = loss.name == "gbce"
       items_GxS = self.uniform(seeds_G, (count,)) if drawn else every_1xN
       return items_GxS, jnp.full(items_GxS.shape, 1 / self.num_items)
-    tickets = self.get_variable("counts", "ticket_bounds")[-1]
+    tickets = self._bounds[-1]
     words_GxS = noise.random_words(seeds_G, (count,), stream=0)
     return self._holders(words_GxS % tickets)
 
+  @property
+  def _bounds(self) -> jax.Array:
+    return self.get_variable("counts", "ticket_bounds")
+
   def _holders(self, tickets: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The item that holds each ticket, and its share of all tickets."""
-    bounds: jax.Array = self.get_variable("counts", "ticket_bounds")
+    bounds = self._bounds
     items = jnp.searchsorted(bounds, tickets, side="right") - 1
     return items, (bounds[items + 1] - bounds[items]) / bounds[-1]
 

@@ -17,5 +17,5 @@ class Popularity(Model):
     return jnp.ones((len(batch.items), 1))
 
   def score(self, query: jax.Array) -> jax.Array:
-    events_N = self.get_variable("counts", "items")["events"]
+    events_N: jax.Array = self.get_variable("counts", "items")["events"]
     return query * shards.columns(events_N, self.task.num_items)

@@ -18,7 +18,7 @@ class Entry:
   settings: type[settings.ModelSettings]
 
   @property
-  def model(self) -> type["Model"]:
+  def model(self) -> type[Model]:
     return pkgutil.resolve_name(self.location)
 
 

@@ -29,13 +29,13 @@ class Loss(NamedTuple):
   negatives: int
 
   @property
-  def sampled(self) -> "Loss":
+  def sampled(self) -> Loss:
     """The nearest loss that does not score the whole catalogue."""
     whole = self.name == "softmax"
     return self._replace(name="sampled_softmax") if whole else self
 
 
-def _sparse(data: "Profile") -> bool:
+def _sparse(data: Profile) -> bool:
   """Whether items have too few events to pin down unconstrained vectors."""
   return data.density < 50
 
@@ -61,7 +61,7 @@ class ModelSettings(Settings):
     """The batches that the model trains on; None if it only counts."""
     return None
 
-  def defaults(self, data: "Profile") -> dict[str, Any]:
+  def defaults(self, data: Profile) -> dict[str, Any]:
     """Values for the model and training settings that the user left unset."""
     return {}
 
@@ -99,7 +99,7 @@ class EncoderSettings(ModelSettings):
       )
     return Loss(self.loss or "softmax", self.negatives)
 
-  def defaults(self, data: "Profile") -> dict[str, Any]:
+  def defaults(self, data: Profile) -> dict[str, Any]:
     max_len = 100 if data.typical_length > 60 else 50
     if data.repeats and data.typical_length > 100:
       max_len = 200  # Only an item in the window can be repeated.
@@ -115,7 +115,7 @@ class EncoderSettings(ModelSettings):
       **({"sparse_updates": True} if large and self.loss != "softmax" else {}),
     }
 
-  def _schedule(self, data: "Profile", max_len: int) -> dict[str, int]:
+  def _schedule(self, data: Profile, max_len: int) -> dict[str, int]:
     """About 100 steps an epoch, within what one step handles well."""
     rows, most = {
       "packed": (data.events / max_len, 32),
@@ -251,7 +251,7 @@ class PPDBayesSettings(TransformerSettings):
         "softmax or sampled_softmax, or another --model."
       )
 
-  def defaults(self, data: "Profile") -> dict[str, Any]:
+  def defaults(self, data: Profile) -> dict[str, Any]:
     chosen = super().defaults(data)
     if data.items > _FULL_SOFTMAX_ITEMS:
       chosen |= {"exclude_seen": False, "normaliser_items": 4096}

@@ -10,7 +10,7 @@ import hashlib
 import json
 import signal
 import threading
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 from jax.experimental import multihost_utils
@@ -19,8 +19,6 @@ import numpy as np
 from ppd_jax.config import HostSettings
 from ppd_jax.errors import UserError
 from ppd_jax.parallel import startup
-
-_T = TypeVar("_T")
 
 
 def join(settings: HostSettings) -> None:
@@ -57,7 +55,7 @@ def anyone(*flags: bool) -> list[bool]:
   return multihost_utils.process_allgather(np.array(flags)).any(0).tolist()
 
 
-def on_first(action: Callable[..., _T], *arguments: Any) -> _T:
+def on_first[T](action: Callable[..., T], *arguments: Any) -> T:
   """Runs `action` on the first host, and gives all its JSON result or fault."""
   if jax.process_count() == 1:
     return action(*arguments)

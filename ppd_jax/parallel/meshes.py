@@ -155,7 +155,7 @@ def spread(
   """
   count = len(entries[0])
   room = 4 ** max((count.bit_length() + 1) // 2, 6)  # Few shapes to compile.
-  kinds = np.int32, np.int32, shared_N.dtype
+  kinds: Any = np.int32, np.int32, shared_N.dtype
   padded = tuple(
     np.pad(each.astype(kind), (0, room - count))
     for each, kind in zip(entries, kinds, strict=True)

@@ -54,7 +54,7 @@ class Audience:
       rows = slice(first, first + most)
       yield self.names[rows], self.histories[rows]
 
-  def only(self, users: np.ndarray) -> "Audience":
+  def only(self, users: np.ndarray) -> Audience:
     """These users, with an empty history for any that is not here."""
     order = np.argsort(self.names, kind="stable")
     rows = reindexing.find(self.names[order], users)

@@ -93,7 +93,7 @@ def _recommend(
   )
   forbidden_N = ~permitted_N | (among(items_H) & model.task.filter_seen)
   order_N, place_N, _ = map(jnp.asarray, TieOrder.of(size, 1))
-  marks_1xN = ranking.BLOCKED * forbidden_N[None, order_N]
+  marks_1xN = jnp.where(forbidden_N[None, order_N], ranking.BLOCKED, 0)
   ranks = ranking.rank(scores_1xN, marks_1xN, order_N, place_N, k=k)
   return {
     "items": ranks.items[0],

@@ -1,6 +1,7 @@
 """Lays training batches over the mesh. Each host builds only its own rows."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -65,7 +66,7 @@ def feed(
     padded = np.zeros((steps, span, turns * size, *rest), arrays[0].dtype)
     padded[: len(arrays), row // share, row % share] = arrays
 
-    def piece(index: tuple[slice, ...]) -> np.ndarray:
+    def piece(index: Any) -> np.ndarray:
       part = (index[1].start or 0) // turns - first
       return padded[:, part].reshape(steps, turns, size, *rest)
 

@@ -90,7 +90,8 @@ def _learn(job: Job, weights: Weights, on_epoch: EpochHook | None) -> None:
       on_epoch(epoch, score)
     return score
 
-  histories, earlier = job.split.train, []
+  histories = job.split.train
+  earlier: list[Record] = []
   if job.old:
     settings = refresh.gently(settings, settings.epochs)
     histories = refresh.lessons(

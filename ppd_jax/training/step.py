@@ -40,6 +40,9 @@ def initial_weights(
 ) -> Weights:
   """Draws the parameters, and starts any other state from `batch`."""
 
+  def only(tables: bool, path: Any, leaf: jax.Array) -> jax.Array | None:
+    return leaf if meshes.by_item(path) == tables else None
+
   def draw(seed: jax.Array, counts: Any, batch: Batch) -> Any:
     drawn: Any = {}
     for stage in (*model.earlier_stages, model.stage):
@@ -52,13 +55,9 @@ def initial_weights(
         rngs={"params": jax.random.key(seed, impl="unsafe_rbg")},
       )
     # Until it is traced, nobody knows which leaves of the result are tables.
-    leaves, structure = jax.tree.flatten_with_path(drawn)
     return tuple(
-      structure.unflatten(
-        leaf if meshes.by_item(path) == wanted else None
-        for path, leaf in leaves
-      )
-      for wanted in (True, False)
+      jax.tree.map_with_path(functools.partial(only, tables), drawn)
+      for tables in (True, False)
     )
 
   mesh = meshes.mesh(model.task.table_shards)
