@@ -32,6 +32,8 @@ def pytest_collection_modifyitems(items):
   for item in items:
     given = item.callspec.params if hasattr(item, "callspec") else {}
     group = given.get("variant") or given.get("model") or item.path.stem
+    if item.get_closest_marker("slow") and "variant" not in given:
+      group = item.name
     item.add_marker(pytest.mark.xdist_group(str(group)))
 
 

@@ -34,6 +34,7 @@ def _read(path):
   return json.loads(path.read_text())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("devices", "shards"), [(1, 1), (4, 1), (8, 2)])
 def test_any_mesh_gives_the_same_losses_and_metrics(
   trained, workdirs, tmp_path, devices, shards
@@ -56,6 +57,7 @@ def test_any_mesh_gives_the_same_losses_and_metrics(
   assert again["baselines"] == expected["baselines"]
 
 
+@pytest.mark.slow
 def test_two_hosts_stop_together_resume_elsewhere_and_speak_once(
   trained, workdirs, tmp_path
 ):
@@ -111,14 +113,11 @@ def _first_moments(model, batcher, settings):
   return moments, np.asarray(scores)[:, :_ITEMS]
 
 
-_QUICK = ("ppd_bayes", "ppd_bayes_repeats")
-
-
 @two_devices
 @pytest.mark.parametrize(
   "variant",
   [
-    pytest.param(name, marks=() if name in _QUICK else pytest.mark.slow)
+    pytest.param(name, marks=() if name == "ppd_bayes" else pytest.mark.slow)
     for name in logs.VARIANTS
     if name != "popularity"
   ],
@@ -236,6 +235,7 @@ def test_a_host_builds_the_same_rows_alone_as_in_the_whole_batch():
     np.testing.assert_equal(joined, batcher(5))
 
 
+@pytest.mark.slow
 def test_a_large_catalogue_gets_settings_that_suit_it():
   store = logs.store_of(logs.planted_histories(), num_items=50_000)
   flags = logs.tiny("ppd_bayes") | {"epochs": 8, "negatives": 64}

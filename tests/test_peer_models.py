@@ -280,7 +280,8 @@ def test_hstu_reads_gaps_between_past_events_only(trained):
     whole = dataclasses.replace(
       Histories.of_lists([[3, 10, 17, 24]]), times=np.array(seconds) * 10**9
     )
-    return np.asarray(scorer(whole.between(whole.starts, whole.ends - 1), 4))
+    past = whole.between(whole.starts, whole.ends - 1)
+    return np.asarray(scorer(past.padded(64), 4))[0]
 
   expected = scores([0, 5, 9000, 9001])
   np.testing.assert_array_equal(scores([0, 5, 9000, 10**9]), expected)

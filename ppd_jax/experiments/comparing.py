@@ -28,7 +28,9 @@ def compare(
 ) -> Comparison:
   """See `ppd_jax.compare`."""
   found = folders.find(named)
-  entries = list(map(Entry.open, folders.short_names(found), found))
+  entries = list(
+    map(Entry.open, folders.short_names(found), found, strict=True)
+  )
   systems.require_comparable(entries)
   settings = entries[0].config.split
   names = metric_names.choose(shown, settings.protocol)

@@ -26,7 +26,7 @@ def folder(tmp_path_factory):
   root = tmp_path_factory.mktemp("compared")
   for name, changes in {
     "seed0": {},
-    "seed1": {"seed": 1},
+    "seed1": {"seed": 2},
     "slow": {"learning_rate": 0.002},
   }.items():
     ppd_jax.fit(logs.planted(), root / name, **_WEAK | changes)
