@@ -80,7 +80,8 @@ class Answerer:
       for length in (0, 1, *(4**n // count for n in range(6, 10))):
         history = np.resize(ids, min(length, MOST_EVENTS)).tolist()
         self.answer([self.request(None, history, 1, False)] * count)
-    self.answer([self.request(None, [ids[0]], 1, self.run.model.explains)])
+    user = self.run.store.user_ids[0]
+    self.answer([self.request(user, None, 1, self.run.model.explains)])
 
   def _explanation(self, history: Histories) -> list[dict[str, Any]]:
     drift, relevance = explanations.explain(

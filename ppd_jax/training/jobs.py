@@ -61,6 +61,9 @@ class Job:
       described = catalogue.read_items(items, encoding, columns)
     if old:
       store = refresh.read_events(old, source, config)
+      if store.times is None:
+        values.pop("judged_after", None)
+        config = Config.of(values)
     else:
       store = sources.load_events(source, config.read)
     store = _with_described_items(store, described)

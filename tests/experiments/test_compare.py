@@ -11,7 +11,7 @@ import ppd_jax
 from ppd_jax.evaluation import metrics
 from tests import logs
 
-_WEAK = logs.tiny("sasrec") | {"epochs": 1, "learning_rate": 0.004}
+_WEAK = logs.tiny("sasrec") | {"epochs": 1, "learning_rate": 0.001}
 
 
 def _popularity(folder, events=None, **settings):
@@ -26,8 +26,8 @@ def folder(tmp_path_factory):
   root = tmp_path_factory.mktemp("compared")
   for name, changes in {
     "seed0": {},
-    "seed1": {"seed": 2},
-    "slow": {"learning_rate": 0.002},
+    "seed1": {"seed": 1},
+    "slow": {"learning_rate": 0.0005},
   }.items():
     ppd_jax.fit(logs.planted(), root / name, **_WEAK | changes)
   _popularity(root / "pop")
@@ -52,8 +52,8 @@ def test_seeds_are_pooled_and_tests_agree_with_scipy(folder):
 
   assert [(row.name, row.model) for row in found.rows] == [
     ("pop", "popularity"),
-    ("seed*", "sasrec learning_rate=0.004"),
-    ("slow", "sasrec learning_rate=0.002"),
+    ("seed*", "sasrec learning_rate=0.001"),
+    ("slow", "sasrec learning_rate=0.0005"),
   ]
   _, pooled, slow = found.records()
   means = [float(each.mean()) for each in seeds]
