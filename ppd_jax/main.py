@@ -28,6 +28,8 @@ def main(arguments: list[str]) -> int:
     return 141
   except (UserError, OSError) as error:
     print(f"Error: {terminal.printable(str(error))}", file=sys.stderr)
+    if hosts := sys.modules.get("ppd_jax.parallel.hosts"):
+      hosts.abandon()
     return 1
   except KeyboardInterrupt:
     print("Stopped. Training resumes with the same command.", file=sys.stderr)

@@ -94,6 +94,20 @@ def test_two_hosts_stop_together_resume_elsewhere_and_speak_once(
   assert ",model" not in second
 
 
+@pytest.mark.slow
+def test_a_mistake_on_one_host_stops_them_all(tmp_path):
+  flags = processes.training("popularity", num_hosts=2)
+  flags["coordinator"] = f"127.0.0.1:{processes.free_port()}"
+  hosts = [
+    processes.start(tmp_path, host_index=n, **flags | {"data": data})
+    for n, data in enumerate(["store", "missing.csv"])
+  ]
+
+  (_, first), (_, second) = processes.finish(*hosts, status=1)
+
+  assert "Another host" in first and "missing.csv" in second
+
+
 def _setting_up(variant, **changes):
   config = Config.of(logs.tiny(variant) | changes)
   store = logs.store_of(logs.planted_histories(), num_items=_ITEMS)

@@ -93,7 +93,7 @@ def test_with_no_steps_known_items_keep_their_scores(old):
 
   after = ppd_jax.fit(_NEW, init_from=old, epochs=0).run
 
-  # A log of only later events is added to the old one.
+  # A log of later events is added to the old one.
   whole = ppd_jax.fit(_BOTH, model="popularity", **_READING).run.store
   assert after.store.fingerprint == whole.fingerprint
   scores = [
@@ -111,13 +111,93 @@ def test_with_no_steps_known_items_keep_their_scores(old):
     (_BOTH, {"dim": 32}, "--dim=16"),
     (_BOTH, {"model": "hstu"}, "--model=sasrec"),
     (_BOTH.drop(columns="time"), {"time_column": "none"}, "needs times"),
-    (pd.concat([_OLD.tail(), _NEW.head()]), {}, "only what is new"),
+    (_NEW.drop(columns="time"), {"time_column": "none"}, "whole log"),
     (_BOTH.assign(item="x" + _BOTH.item), {}, "shares no item"),
   ],
 )
 def test_a_refresh_that_cannot_work_is_refused(old, log, flags, named):
   with pytest.raises(UserError, match=named):
     ppd_jax.fit(log, init_from=old, **flags)
+
+
+def _counted(log, folder, **flags):
+  return ppd_jax.fit(
+    log, folder, model="popularity", user_column="who", **flags
+  )
+
+
+@pytest.mark.parametrize(
+  "recent",
+  [_NEW, _BOTH, pd.concat([_OLD[_OLD.time > _START + 600], _NEW])],
+  ids=["later", "whole", "overlapping"],
+)
+def test_any_cut_of_the_newer_log_gives_one_store(tmp_path, recent):
+  stray = _frame([("u0", "i001", 4_000_000_000)])
+  _counted(pd.concat([_OLD, stray]), tmp_path)
+  log = pd.concat([recent, stray]) if recent is _BOTH else recent
+
+  run = ppd_jax.fit(log, init_from=tmp_path).run
+
+  expected = _counted(pd.concat([_BOTH, stray]), None).run.store
+  assert run.store.fingerprint == expected.fingerprint
+  # Though all precede the stray time, the new events are there to be learned.
+  news = refresh.news(ppd_jax.load(tmp_path).run, run.store, run.config)
+  assert (run.split.train.ends - news).sum() == len(_NEW)
+
+
+def test_events_that_the_old_run_held_out_are_news(tmp_path):
+  old = _counted(_OLD, tmp_path, refit=False).run
+
+  run = ppd_jax.fit(_OLD, init_from=tmp_path).run
+
+  news = refresh.news(old, run.store, run.config)
+  assert (run.split.whole.ends - news == 2).all()
+
+
+def test_one_order_each_is_half_learned_and_half_judged(tmp_path):
+  _counted(_OLD, tmp_path)
+  day = _frame((f"u{user}", "i000", _START + _DAY) for user in range(100))
+
+  split = ppd_jax.fit(day, init_from=tmp_path).run.split
+
+  assert (split.train.lengths.sum(), len(split.test)) == (len(_OLD) + 50, 50)
+
+
+def test_daily_files_are_read_as_the_prepared_log_was(tmp_path):
+  def day(name, *rows):
+    (tmp_path / name).write_text("\n".join(["user,item,date,n", *rows]))
+    return tmp_path / name
+
+  rows = [f"ann,a,{date}/01/2024,1" for date in (29, 30, 31)]
+  flags = {"where": "n > 0", "min_count": 2}
+  ppd_jax.prepare(day("january", *rows), tmp_path / "store", **flags)
+  ppd_jax.fit(tmp_path / "store", tmp_path / "0", model="popularity")
+  days = [
+    ["bo,b,01/02/2024,1", "bo,c,01/02/2024,-1"],
+    [],
+    ["bo,b,03/02/2024,1"],
+  ]
+
+  for n, rows in enumerate(days):
+    store = ppd_jax.fit(
+      day(f"day{n}", *rows), tmp_path / f"{n + 1}", init_from=tmp_path / f"{n}"
+    ).run.store
+
+  assert store.counts == {"users": 2, "items": 2, "events": 5}
+  assert store.times[-1] == pd.Timestamp("2024-02-03").value
+  with pytest.raises(UserError, match="targets"):
+    ppd_jax.compare(tmp_path / "2")
+
+
+def test_a_newer_catalogue_is_read_as_the_old_one_was(tmp_path):
+  items = pd.DataFrame({"sku": ["i001"], "shelf": "top", "brand": "Acme"})
+  _counted(_OLD, tmp_path, items=items, attribute_columns="shelf")
+
+  run = ppd_jax.fit(
+    _NEW, init_from=tmp_path, items=items.assign(shelf="low")
+  ).run
+
+  assert run.descriptions.attributes == {"i001": ["shelf=low"]}
 
 
 def test_the_old_run_is_no_workdir(old):

@@ -31,6 +31,20 @@ class Descriptions:
 
   titles: dict[str, str] = dataclasses.field(default_factory=dict)
   attributes: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+  encoding: str | None = None
+  columns: str | None = None
+
+  def updated(
+    self, source: Any, encoding: str | None, columns: str | None
+  ) -> Descriptions:
+    """Reads a newer table as these were read, and keeps what it omits."""
+    new = read_items(source, encoding or self.encoding, columns or self.columns)
+    attributes = new.attributes or (
+      self.attributes if new.columns != "none" else {}
+    )
+    return dataclasses.replace(
+      new, titles=self.titles | new.titles, attributes=attributes
+    )
 
 
 def read_items(
@@ -65,6 +79,8 @@ def read_items(
     # The commonest comes last, and so stays.
     dict(sorted(counts, key=lambda pair: (counts[pair], pair))),
     {item: sorted(attributes[item]) for item in sorted(attributes)},
+    encoding,
+    columns,
   )
 
 

@@ -19,7 +19,7 @@ from ppd_jax.data import columns, conditions, ids, names, opening, tables, times
 from ppd_jax.data.database import Database, literal, scratch_database
 from ppd_jax.data.options import ReadSettings
 from ppd_jax.data.store import EventStore
-from ppd_jax.errors import UserError
+from ppd_jax.errors import NoEventsError, UserError
 
 _log = logging.getLogger(__name__)
 
@@ -56,9 +56,12 @@ def read_log(source: Any, settings: ReadSettings) -> EventStore:
     rows = "(SELECT rowid AS place, * FROM raw WHERE fault IS NULL)"
     user = ids.restored(db, rows, "u", "user", place)
     item = ids.restored(db, rows, "i", "item", place)
+    reading = {}
     if timed:
       unit = "s" if settings.format == "taobao" else None
-      rows = f"({times.timed_rows(db, rows, settings.time_format or unit)})"
+      query, proven = times.timed_rows(db, rows, settings.time_format or unit)
+      rows = f"({query})"
+      reading = {"time_format": proven} if proven else {}
     else:
       rows = f"(SELECT *, 0::BIGINT AS ns FROM {rows})"
     db.run(f"""CREATE TABLE events AS SELECT * EXCLUDE (part, fault, delay)
@@ -78,12 +81,14 @@ def read_log(source: Any, settings: ReadSettings) -> EventStore:
     store = _encode(db, f"(FROM {rows} WHERE meets)", timed)
   if not len(store.items):
     causes = ", ".join(f"{cause} {n:,}" for cause, n in dropped.items())
-    raise UserError(
+    raise NoEventsError(
       f"{first.table.label} has no events"
       + (f" left (rows dropped: {causes})" if causes else "")
       + f". Check {'--where' if unmet else 'the log and its columns'}."
     )
-  return dataclasses.replace(store, columns=first.described, dropped=dropped)
+  return dataclasses.replace(
+    store, columns=first.described, dropped=dropped, reading=reading
+  )
 
 
 def _open(db: Database, source: Any, settings: ReadSettings) -> list[_Part]:
@@ -113,7 +118,9 @@ def _open(db: Database, source: Any, settings: ReadSettings) -> list[_Part]:
   if not parts:
     if others:
       raise max(others, key=lambda other: len(other[0].names))[1]
-    raise UserError(f"{source} is empty. Give --data a log with events in it.")
+    raise NoEventsError(
+      f"{source} is empty. Give --data a log with events in it."
+    )
   for table, fault in others:
     if _resembles(table, parts[0].table):
       raise fault

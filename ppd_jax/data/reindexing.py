@@ -44,22 +44,27 @@ def with_items(store: EventStore, more: Iterable[str]) -> EventStore:
   return dataclasses.replace(store, item_ids=ids, items=items)
 
 
-def appended(earlier: EventStore, later: EventStore) -> EventStore:
-  """Joins two timed logs, the second of which begins after the first ends."""
-  both = earlier, later
-  used = earlier.item_ids[np.unique(earlier.items)]
-  item_ids = _union(later.item_ids, used)
-  user_ids = _union(later.user_ids, earlier.user_ids)
+def merged(old: EventStore, more: EventStore) -> EventStore:
+  """Adds to one timed log those events of another that it lacks."""
+  both = old, more
+  item_ids = _union(more.item_ids, old.item_ids[np.unique(old.items)])
+  user_ids = _union(more.user_ids, old.user_ids)
   users = np.concatenate(
     [np.repeat(find(user_ids, s.user_ids), np.diff(s.offsets)) for s in both]
   )
-  order = np.argsort(users, kind="stable")
   items = np.concatenate([find(item_ids, s.item_ids)[s.items] for s in both])
+  times = np.concatenate([s.times for s in both if s.times is not None])
+  shared = np.flatnonzero(times >= times[len(old.items) :].min())
+  events = np.column_stack([users[shared], items[shared], times[shared]])
+  _, first, kind = np.unique(events, True, True, axis=0)
+  again = (shared >= len(old.items)) & (shared[first[kind]] < len(old.items))
+  kept = np.delete(np.arange(len(items)), shared[again])
+  kept = kept[np.lexsort((times[kept], users[kept]))]
   return dataclasses.replace(
-    later,
+    more,
     user_ids=user_ids,
     item_ids=item_ids,
-    offsets=np.searchsorted(users[order], np.arange(len(user_ids) + 1)),
-    items=items[order].astype(np.int32),
-    times=np.concatenate([s.times for s in both if s.times is not None])[order],
+    offsets=np.searchsorted(users[kept], np.arange(len(user_ids) + 1)),
+    items=items[kept].astype(np.int32),
+    times=times[kept],
   )

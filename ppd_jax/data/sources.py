@@ -1,5 +1,6 @@
 """From whatever `--data` names to an event store."""
 
+import dataclasses
 import logging
 import os
 from typing import Any
@@ -19,7 +20,14 @@ _TFDS = "tfds:"
 def load_events(
   source: Any, settings: ReadSettings, *, check_order: bool = True
 ) -> EventStore:
-  """Reads a log and applies the filters of `settings`.
+  """Reads a log and applies the filters of `settings`."""
+  return filtered(unfiltered(source, settings, check_order), settings)
+
+
+def unfiltered(
+  source: Any, settings: ReadSettings, check_order: bool = True
+) -> EventStore:
+  """Reads a log, with `--where` but no other filter.
 
   Args:
     source: A file, folder or glob; a pandas, Polars or Arrow table; an event
@@ -48,7 +56,16 @@ def load_events(
     )
   else:
     store = ready
+  return store
+
+
+def filtered(store: EventStore, settings: ReadSettings) -> EventStore:
+  """Applies the filters, notes the settings, and reports what was dropped."""
+  given = {
+    n: getattr(settings, n) for n in settings.changed(*settings.options())
+  }
   store = filters.apply(store, settings)
+  store = dataclasses.replace(store, reading=store.reading | given)
   if store.dropped:
     causes = (f"{cause} {rows:,}" for cause, rows in store.dropped.items())
     _log.warning("Rows dropped, by cause: %s.", ", ".join(causes))

@@ -57,6 +57,10 @@ def split_events(store: EventStore, settings: SplitSettings) -> Split:
     marks = _by_share(whole)
   else:
     marks = _last_two(whole, bounds)
+  marks = np.maximum(marks[0], news), marks[1], marks[2]
+  too_little = 2 * np.sum(marks[0] - news) < np.sum(whole.ends - news)
+  if settings.judged_after and too_little and settings.protocol != "temporal":
+    marks = _sparing_half(whole, marks)
 
   def held_out(name: str, begins: np.ndarray) -> HeldOut | None:
     users = np.flatnonzero(begins >= news)
@@ -71,7 +75,7 @@ def split_events(store: EventStore, settings: SplitSettings) -> Split:
 
   return Split(
     whole,
-    whole.between(whole.starts, np.maximum(marks[0], news)),
+    whole.between(whole.starts, marks[0]),
     held_out("validation", marks[1]),
     held_out("test", marks[2]),
   )
@@ -90,6 +94,20 @@ def first_after(store: EventStore, time: str | None) -> np.ndarray:
       f"--judged_after must be like 2024-05-01T00:00:00Z, got {time!r}."
     ) from None
   return _first_not(store, store.times <= moment)
+
+
+def _sparing_half(whole: Histories, marks: _Marks) -> _Marks:
+  """Lets every other user with a target train on it instead.
+
+  After one day most users have one new basket, and holding them all out would
+  judge a refresh that has learned nothing.
+  """
+  spared = np.cumsum(marks[0] < whole.ends) % 2 == 0
+  return (
+    np.where(spared, whole.ends, marks[0]),
+    np.where(spared, _NO_TARGET, marks[1]),
+    np.where(spared, _NO_TARGET, marks[2]),
+  )
 
 
 def _first_not(store: EventStore, early: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ import numpy as np
 from ppd_jax import files
 
 FORMAT_VERSION = 1
+_NOTES = ("columns", "dropped", "reading")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -29,6 +30,7 @@ class EventStore:
     times: [E] int64 nanoseconds since 1970 in UTC, or None.
     columns: Which column was read as "user", "item" and "time".
     dropped: Rows left out, by cause.
+    reading: The settings that would read more of the same log in the same way.
   """
 
   user_ids: np.ndarray
@@ -38,6 +40,7 @@ class EventStore:
   times: np.ndarray | None = None
   columns: dict[str, str | None] = dataclasses.field(default_factory=dict)
   dropped: dict[str, int] = dataclasses.field(default_factory=dict)
+  reading: dict[str, Any] = dataclasses.field(default_factory=dict)
 
   @property
   def num_users(self) -> int:
@@ -84,8 +87,7 @@ class EventStore:
     header = {
       "format_version": FORMAT_VERSION,
       "arrays": list(arrays),
-      "columns": self.columns,
-      "dropped": self.dropped,
+      **{name: getattr(self, name) for name in _NOTES},
     }
     files.write_json(folder / "store.json", header)
 
@@ -99,7 +101,7 @@ class EventStore:
     }
     for name in ("user_ids", "item_ids"):
       fields[name] = np.array(files.read_json(folder / f"{name}.json"), object)
-    return cls(**fields, columns=header["columns"], dropped=header["dropped"])
+    return cls(**fields, **{name: header[name] for name in _NOTES})
 
   def _arrays(self) -> dict[str, np.ndarray]:
     arrays = {"offsets": self.offsets, "items": self.items, "times": self.times}

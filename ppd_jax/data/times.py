@@ -35,8 +35,13 @@ _DIGITS = r"""CASE WHEN try_cast(t AS DOUBLE) IS NOT NULL THEN t
   ELSE regexp_replace(t, '^(\d{4,}),', '\1.') END"""
 
 
-def timed_rows(db: Database, rows: str, time_format: str | None) -> str:
-  """A query for `rows` with a column `ns`, NULL where `t` is unreadable."""
+def timed_rows(
+  db: Database, rows: str, time_format: str | None
+) -> tuple[str, str | None]:
+  """Returns a query for `rows` with a column `ns`, NULL if `t` is unreadable.
+
+  Also returns `time_format`, or else any order of dates that the rows prove.
+  """
   if time_format and "%" in time_format:
     value = _by_pattern(db, time_format)
   elif time_format in (*_UNITS, "excel"):
@@ -50,7 +55,7 @@ def timed_rows(db: Database, rows: str, time_format: str | None) -> str:
     value = _from_numbers(db, rows)
   else:
     return _from_text(db, rows, time_format)
-  return f"SELECT *, {value} AS ns FROM {rows}"
+  return f"SELECT *, {value} AS ns FROM {rows}", time_format
 
 
 def _by_pattern(db: Database, pattern: str) -> str:
@@ -125,7 +130,9 @@ def _from_numbers(db: Database, rows: str) -> str:
   return _by_unit(next(fitting, "ns"))
 
 
-def _from_text(db: Database, rows: str, order: str | None) -> str:
+def _from_text(
+  db: Database, rows: str, order: str | None
+) -> tuple[str, str | None]:
   """Reads plain ISO 8601 by a cast, and other spellings piece by piece."""
   iso = f"regexp_full_match(t, '{_ISO}')"
   spaced = "replace(replace(lower(t), '\u202f', ' '), '\xa0', ' ')"
@@ -144,7 +151,8 @@ def _from_text(db: Database, rows: str, order: str | None) -> str:
         '^(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(\d)(st|nd|rd|th)\b|\bat$',
         '\2', 'g'), '[-/.,\s]+', ' ', 'g')) AS words
       FROM spelled GROUP BY date, year)""")
-  order = order or _only_order(db)
+  orders = [order] if order else _best_orders(db)
+  order = orders[0]
 
   def number(part: str) -> str:
     return f"coalesce(try_cast({part} AS BIGINT), 0)"
@@ -160,10 +168,11 @@ def _from_text(db: Database, rows: str, order: str | None) -> str:
     CREATE TABLE moments AS SELECT t, try(epoch_ns({order})
       + ({seconds}) * 1000000000 + rpad(fraction, 9, '0')::BIGINT) AS moment
     FROM spelled JOIN dates USING (date, year)""")
-  return f"""
+  query = f"""
     SELECT * EXCLUDE (moment),
       coalesce(moment, if({iso}, try(epoch_ns(t::TIMESTAMP_NS)), NULL)) AS ns
     FROM {rows} LEFT JOIN moments USING (t)"""
+  return query, order if len(orders) == 1 else None
 
 
 def _date(order: str) -> str:
@@ -186,8 +195,8 @@ def _date(order: str) -> str:
     WHEN regexp_matches(words, '\d') THEN try_strptime(words, '{short}') END"""
 
 
-def _only_order(db: Database) -> str:
-  """The order that reads the most dates, unless another does as well."""
+def _best_orders(db: Database) -> list[str]:
+  """The orders that read the most dates, provided that they read them alike."""
   counts = db.row(f"SELECT count(COLUMNS({list(_ORDERS)})) FROM dates")
   best = [o for o, n in zip(_ORDERS, counts, strict=True) if n == max(counts)]
   differ = " OR ".join(f"{best[0]} IS DISTINCT FROM {order}" for order in best)
@@ -198,4 +207,4 @@ def _only_order(db: Database) -> str:
       f"{' or '.join(order.replace('_', '-') for order in best)}. Pass "
       f"{' or '.join(f'--time_format={order}' for order in best)}."
     )
-  return best[0]
+  return best

@@ -79,6 +79,8 @@ def _common_split(entries: Sequence[Entry], test: bool | None) -> str:
 
 def _row(system: System, split: str, names: Sequence[str]) -> Row:
   saved = [entry.metrics for entry in system.entries]
+  if not all(each[split] for each in saved):
+    raise UserError(f"{system.name} has no {split} targets to be compared on.")
   values = {name: [each[split][name] for each in saved] for name in names}
   return Row(
     name=system.name,

@@ -1,9 +1,13 @@
 """PPD (2021), reconstructed from its description in the PPD+ paper."""
 
+from typing import Any
+
+from flax import linen as nn
 import jax
 import jax.numpy as jnp
 
 from ppd_jax.data.batches import Batch
+from ppd_jax.data.histories import Histories
 from ppd_jax.models.base import Average
 from ppd_jax.models.item_table import ItemTable
 from ppd_jax.models.peer_settings import PPDSettings
@@ -53,6 +57,11 @@ class PPD(PPDPlus):
     return self.cls_encoder(
       x_BxLxD, self.predictor_positions, kept_BxTxL, batch.seeds
     )
+
+  @nn.nowrap
+  def count(self, histories: Histories) -> dict[str, Any]:
+    counts = super().count(histories)
+    return counts | {"encoder_items": counts["items"]}
 
   def objective(self, batch: Batch) -> tuple[jax.Array, dict[str, Average]]:
     loss, queries = self.settings.item_loss, batch.targets.shape[1]

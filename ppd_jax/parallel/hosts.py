@@ -8,8 +8,11 @@ from collections.abc import Callable, Iterator
 import contextlib
 import hashlib
 import json
+import os
 import signal
+import sys
 import threading
+import time
 from typing import Any
 
 import jax
@@ -44,6 +47,14 @@ def join(settings: HostSettings) -> None:
     ) from None
 
 
+def abandon() -> None:
+  """Exits after an error. An orderly exit would wait for the other hosts."""
+  if jax.distributed.is_initialized():
+    sys.stderr.flush()
+    time.sleep(2)  # Any that share the error get to report it.
+    os._exit(1)
+
+
 def is_first() -> bool:
   return jax.process_index() == 0
 
@@ -72,6 +83,18 @@ def on_first[T](action: Callable[..., T], *arguments: Any) -> T:
   if fault is not None:
     raise UserError(fault)
   return shared
+
+
+@contextlib.contextmanager
+def failing_together() -> Iterator[None]:
+  """For work that each host does alone, such as reading its copy of the log."""
+  try:
+    yield
+  except UserError, OSError:
+    anyone(True)
+    raise
+  if anyone(False)[0]:
+    raise UserError("Another host has failed. Its output says why.")
 
 
 def require_same(what: str, value: Any) -> None:

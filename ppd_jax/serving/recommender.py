@@ -193,6 +193,8 @@ class Recommender:
   ) -> dict[str, Any]:
     """Scores the weights from before any refit again, as in metrics.json.
 
+    A refresh's `previous_run` is left out, since that run is not at hand.
+
     Args:
       splice: Whether to add the splice test, under "splice".
       test: Whether to read the test split. By default, if training did.

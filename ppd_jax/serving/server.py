@@ -113,7 +113,7 @@ def _parse(body: bytes, answerer: Answerer) -> Request:
     first = error.errors(include_input=False)[0]
     place = first["loc"][0] if first["loc"] else "body"
     raise fastapi.HTTPException(422, f"{place}: {first['msg']}") from None
-  if asked.k > answerer.most_k:
+  if asked.k > answerer.most_k and "k" in asked.model_fields_set:
     raise fastapi.HTTPException(
       422, f"k: at most {answerer.most_k}, the server's --max_k"
     )

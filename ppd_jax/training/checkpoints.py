@@ -53,9 +53,9 @@ class Checkpoints:
     """A write that fails half way buries its cause under pages of logs."""
     needed = _SPARE_BYTES + sum(leaf.nbytes for leaf in jax.tree.leaves(arrays))
     if files.is_local(self._folder):
-      free = shutil.disk_usage(self._folder).free
-      if free < needed:
-        raise OSError(f"it needs {needed:,} bytes, and {free:,} are free")
+      with self._writing():
+        if (free := shutil.disk_usage(self._folder).free) < needed:
+          raise OSError(f"it needs {needed:,} bytes, and {free:,} are free")
 
   def save(self, state: TrainState, best: Weights, record: Record) -> None:
     if record.steps == self._manager.latest_step():
@@ -64,8 +64,8 @@ class Checkpoints:
       arrays=ocp.args.StandardSave({"state": state, "best": best}),
       record=ocp.args.JsonSave(dataclasses.asdict(record)),
     )
+    hosts.on_first(self._require_room, (state, best))
     with self._writing():
-      hosts.on_first(self._require_room, (state, best))
       saved = self._manager.save(record.steps, args=contents)
     if not saved:
       raise RuntimeError(

@@ -9,7 +9,6 @@ import logging
 from typing import Any, Self
 
 from etils import epath
-import numpy as np
 from scipy import sparse
 
 from ppd_jax import files, runs
@@ -58,16 +57,31 @@ class Job:
     if not (config.train.epochs or old):
       raise UserError("--epochs must be at least 1, except with --init_from.")
     if items is not None:
-      described = catalogue.read_items(items, encoding, columns)
+      described = described.updated(items, encoding, columns)
     if old:
-      store = refresh.read_events(old, source, config)
-      if store.times is None:
+      store = refresh.read_events(old, source, config.read)
+      if store.times is None or old.store.times is None:
+        if config.split.protocol != "none":
+          raise UserError(
+            "--init_from needs times in both logs, to tell which events are "
+            "fair to judge on. Without them, add --protocol=none."
+          )
         values.pop("judged_after", None)
         config = Config.of(values)
     else:
       store = sources.load_events(source, config.read)
     store = _with_described_items(store, described)
     split = splits.split_events(store, config.split)
+    if (
+      config.split.judged_after
+      and config.split.protocol != "none"
+      and not split.test
+    ):
+      _log.warning(
+        "No user has a target after %s, so nothing is judged. If that time is "
+        "a stray one, set --judged_after.",
+        config.split.judged_after,
+      )
     config = _follow_data(config, values, store, split)
     return cls(folder, config, store, split, described, old)
 
@@ -87,11 +101,6 @@ class Job:
     old = self.old and [self.old.store.fingerprint, self.old.metrics["train"]]
     text = json.dumps([self.descriptions.attributes, old])
     return hashlib.sha256(text.encode()).hexdigest()
-
-  @property
-  def news(self) -> np.ndarray:
-    """Where each user's events begin that the starting weights never met."""
-    return splits.first_after(self.store, self.config.split.judged_after)
 
 
 def _with_described_items(

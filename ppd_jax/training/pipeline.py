@@ -42,7 +42,8 @@ def train(
 ) -> runs.Run:
   """Reads, splits, trains, tests and refits, resuming any earlier attempt."""
   startup.prepare()
-  job = Job.of(source, workdir, values)
+  with hosts.failing_together():
+    job = Job.of(source, workdir, values)
   folder, config = job.folder, job.config
   hosts.require_same("their settings", config.flat())
   hosts.require_same("their data", [job.store.fingerprint, job.origins])
@@ -95,7 +96,10 @@ def _learn(job: Job, weights: Weights, on_epoch: EpochHook | None) -> None:
   if job.old:
     settings = refresh.gently(settings, settings.epochs)
     histories = refresh.lessons(
-      histories, job.news, model.window, settings.seed
+      histories,
+      refresh.news(job.old, job.store, job.config),
+      model.window,
+      settings.seed,
     )
   else:
     weights, earlier = _run_earlier_stages(job, weights)

@@ -12,11 +12,11 @@ from scipy import sparse
 
 from ppd_jax import runs
 from ppd_jax.config import Config, RunSettings, TrainSettings
-from ppd_jax.data import filters, reindexing, sources, splits
+from ppd_jax.data import reindexing, sources, splits
 from ppd_jax.data.histories import Histories
-from ppd_jax.data.options import RAW_ONLY
+from ppd_jax.data.options import RAW_ONLY, ReadSettings
 from ppd_jax.data.store import EventStore
-from ppd_jax.errors import UserError
+from ppd_jax.errors import NoEventsError, UserError
 from ppd_jax.evaluation import metrics
 from ppd_jax.models import cold_items
 from ppd_jax.models.base import Weights
@@ -32,7 +32,7 @@ _CHANGEABLE = ("dropout", "loss", "negatives")
 
 def inherit(old: runs.Run, source: Any, values: Mapping[str, Any]) -> dict:
   """The old run's settings, under those that are given now."""
-  before = old.config.flat()
+  before = old.config.flat() | old.store.reading
   for name in {"model", "filter_seen", *old.config.model.options()}:
     if (
       name not in _CHANGEABLE and values.get(name, before[name]) != before[name]
@@ -65,27 +65,52 @@ def _learned_until(run: runs.Run) -> int:
   return max(int(times[h.ends[h.lengths > 0] - 1].max()) for h in learned)
 
 
-def read_events(old: runs.Run, source: Any, config: Config) -> EventStore:
-  """Reads the newer log. One of only later events is added to the old one."""
-  unfiltered = dataclasses.replace(config.read, min_count=1, sample_users=None)
-  new = sources.load_events(source, unfiltered)
-  if new.times is None or old.store.times is None:
-    if config.split.protocol != "none":
+def read_events(
+  old: runs.Run, source: Any, settings: ReadSettings
+) -> EventStore:
+  """Reads a whole newer log, or adds a log of recent events to the old one."""
+  before = old.store
+  try:
+    new = sources.unfiltered(source, settings)
+  except NoEventsError as error:
+    _log.warning("%s The old run's events stand alone.", error)
+    return dataclasses.replace(before, dropped={})
+  if before.times is None or new.times is None:
+    if len(new.items) < len(before.items) / 2:
       raise UserError(
-        "--init_from needs times in both logs, to tell which events are new "
-        "and fair to judge on. Without them, add --protocol=none."
+        f"This log has {len(new.items):,} events to the old run's "
+        f"{len(before.items):,}, and without times it cannot be added to them. "
+        "Give the whole log."
       )
-  elif new.times.min() > old.store.times.max():
-    _log.info("The log begins after the old run's ends, and is added to it.")
-    new = reindexing.appended(old.store, new)
-  elif len(new.items) < len(old.store.items) / 2:
-    raise UserError(
-      "This log overlaps the old run's, so it would replace it, but it has "
-      f"only {len(new.items):,} events to its {len(old.store.items):,}. "
-      "Give the whole log, or only what is new: --where=\"time > '"
-      f"{np.datetime64(int(old.store.times.max()), 'ns')}'\"."
-    )
-  return filters.apply(new, config.read)
+  else:
+    middle = np.quantile(before.times, 0.5, method="lower")
+    if 2 * np.sum(new.times <= middle) < np.sum(before.times <= middle):
+      _log.info("Adding this log to the old run's.")
+      new = reindexing.merged(before, new)
+      # A newcomer who fell short tonight would start from nothing tomorrow.
+      found = sources.filtered(new, dataclasses.replace(settings, min_count=1))
+      return dataclasses.replace(found, reading=before.reading | found.reading)
+  found = sources.filtered(new, settings)
+  _log.info(
+    "This log, of %s events, replaces the old run's, of %s.",
+    f"{len(found.items):,}",
+    f"{len(before.items):,}",
+  )
+  return found
+
+
+def news(old: runs.Run, store: EventStore, config: Config) -> np.ndarray:
+  """Where each user's events begin that the old run never learned.
+
+  Counting them finds late rows, and events that the old run held out.
+  """
+  learned = old.split.whole if old.config.run.refit else old.split.train
+  rows = reindexing.find(old.store.user_ids, store.user_ids)
+  lengths = learned.lengths[rows] * (rows != reindexing.UNKNOWN)
+  later = store.offsets[1:]
+  if config.split.judged_after:
+    later = splits.first_after(store, config.split.judged_after)
+  return np.minimum(later, store.offsets[:-1] + lengths)
 
 
 def grown(
@@ -138,6 +163,7 @@ def lessons(
     window: How many events the model reads.
     seed: Draws the old histories, whose rehearsal stops forgetting.
   """
+  news = np.minimum(news, histories.ends)
   changed = news < histories.ends
   # The context reaches back at least to the basket that they are forecast from.
   bounds = histories.basket_bounds()
