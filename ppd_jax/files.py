@@ -8,6 +8,7 @@ import os
 from typing import IO, Any
 
 from etils import epath
+import filelock
 import numpy as np
 
 from ppd_jax.errors import UserError
@@ -39,6 +40,21 @@ def replacing(path: epath.Path) -> Iterator[IO[bytes]]:
     partial.replace(path)
   finally:
     partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def locked(folder: epath.Path) -> Iterator[None]:
+  """Keeps other processes out of a local folder."""
+  with contextlib.ExitStack() as held:
+    if is_local(folder):
+      try:
+        held.enter_context(filelock.FileLock(os.fspath(folder / ".lock"), 0))
+      except filelock.Timeout:
+        raise UserError(
+          f"Another process is working in {folder}. Wait for it, or use "
+          "another --workdir."
+        ) from None
+    yield
 
 
 def write_json(path: epath.Path, value: Any) -> None:

@@ -4,11 +4,9 @@ from collections.abc import Iterator
 import contextlib
 import dataclasses
 import functools
-import os
 from typing import Any, Self
 
 from etils import epath
-import filelock
 from flax import traverse_util
 import numpy as np
 
@@ -149,15 +147,7 @@ def claim(
   if folder.exists() and not folder.is_dir():
     raise UserError(f"--workdir must be a folder, and {folder} is a file.")
   folder.mkdir(parents=True, exist_ok=True)
-  with contextlib.ExitStack() as held:
-    if files.is_local(folder):
-      try:
-        held.enter_context(filelock.FileLock(os.fspath(folder / ".lock"), 0))
-      except filelock.Timeout:
-        raise UserError(
-          f"Another process is training in {folder}. Wait for it, or use "
-          "another --workdir."
-        ) from None
+  with files.locked(folder):
     header = {
       "format_version": FORMAT_VERSION,
       "data_fingerprint": store.fingerprint,

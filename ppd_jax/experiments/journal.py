@@ -3,11 +3,9 @@
 from collections.abc import Iterator
 import contextlib
 import dataclasses
-import os
 from typing import Any
 
 from etils import epath
-import filelock
 
 from ppd_jax import files, runs
 from ppd_jax.errors import UserError
@@ -49,15 +47,7 @@ def claim(
     "data_fingerprint": fingerprint,
     "settings": settings,
   }
-  with contextlib.ExitStack() as held:
-    if files.is_local(folder):
-      try:
-        held.enter_context(filelock.FileLock(os.fspath(folder / ".lock"), 0))
-      except filelock.Timeout:
-        raise UserError(
-          f"Another process is tuning in {folder}. Wait for it, or use "
-          "another --workdir."
-        ) from None
+  with files.locked(folder):
     yield Journal(folder, header, _earlier_trials(folder, header))
 
 
