@@ -19,7 +19,7 @@ from ppd_jax.parallel import meshes
 _MOST_ATTRIBUTES = 8192
 _RIDGE = 3.0
 # A guessed vector lies amid its kind, where it would outscore most real ones.
-_HANDICAP = 2.0
+_HANDICAP = 3.0
 
 
 def attribute_matrix(
