@@ -65,7 +65,8 @@ def filtered(store: EventStore, settings: ReadSettings) -> EventStore:
     n: getattr(settings, n) for n in settings.changed(*settings.options())
   }
   store = filters.apply(store, settings)
-  store = dataclasses.replace(store, reading=store.reading | given)
+  if given:
+    store = dataclasses.replace(store, reading=store.reading | given)
   if store.dropped:
     causes = (f"{cause} {rows:,}" for cause, rows in store.dropped.items())
     _log.warning("Rows dropped, by cause: %s.", ", ".join(causes))
