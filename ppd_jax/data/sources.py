@@ -43,7 +43,7 @@ def unfiltered(
     from ppd_jax.data import tfds  # An extra, and slow to import.
 
     store = tfds.read_log(source.removeprefix(_TFDS), settings)
-  elif (ready := _ready_store(source)) is None:
+  elif not is_store(source):
     from ppd_jax.data import reader  # Only a raw log needs DuckDB.
 
     store = reader.read_log(source, settings)
@@ -55,7 +55,7 @@ def unfiltered(
       "store already. Leave the flag out, or give --data the raw log."
     )
   else:
-    store = ready
+    store = _open_store(source)
   return store
 
 
@@ -84,22 +84,18 @@ def is_store(source: Any) -> bool:
   """Whether `source` is an event store already, and not a raw log."""
   if not isinstance(source, str | os.PathLike):
     return isinstance(source, EventStore)
+  if not os.fspath(source).strip():
+    raise UserError("--data is empty. Give it a file, a folder or a glob.")
   return (
     source == _SIMULATED or (files.absolute(source) / "store.json").exists()
   )
 
 
-def _ready_store(source: Any) -> EventStore | None:
+def _open_store(source: Any) -> EventStore:
   if isinstance(source, EventStore):
     return source
-  if not isinstance(source, str | os.PathLike):
-    return None
   if source == _SIMULATED:
     from ppd_jax.data import simulated
 
     return simulated.simulate()
-  text = os.fspath(source)
-  if not text.strip():
-    raise UserError("--data is empty. Give it a file, a folder or a glob.")
-  folder = files.absolute(text)
-  return EventStore.open(folder) if (folder / "store.json").exists() else None
+  return EventStore.open(files.absolute(source))

@@ -47,10 +47,8 @@ def split_events(store: EventStore, settings: SplitSettings) -> Split:
   whole = Histories.of_store(store, by_basket=settings.by_basket)
   if settings.protocol == "none":
     return Split(whole, whole, None, None)
-  bounds, news = (
-    whole.basket_bounds(),
-    first_after(store, settings.judged_after),
-  )
+  bounds = whole.basket_bounds()
+  news = first_after(store, settings.judged_after)
   if settings.protocol == "temporal":
     marks = _by_time(store, settings, news)
   elif settings.protocol == "ppd":

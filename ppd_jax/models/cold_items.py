@@ -26,6 +26,8 @@ def attribute_matrix(
   item_ids: np.ndarray, attributes: Mapping[str, list[str]]
 ) -> sparse.csr_array:
   """[N, F] ones, for the commonest attributes that some two items share."""
+  if not attributes:
+    return sparse.csr_array((len(item_ids), 0), dtype=np.float32)
   lists = [attributes.get(item, ()) for item in item_ids]
   counts = collections.Counter(name for each in lists for name in each)
   shared = (name for name, n in counts.most_common(_MOST_ATTRIBUTES) if n > 1)

@@ -47,7 +47,6 @@ def inherit(old: runs.Run, source: Any, values: Mapping[str, Any]) -> dict:
   elif not isinstance(source, str | os.PathLike):
     dropped.update(("format", "encoding"))
   kept = {k: v for k, v in before.items() if v is not None and k not in dropped}
-  # What a refresh does not learn tonight, tomorrow's takes to be old.
   kept |= {"epochs": _EPOCHS, "refit": values.get("epochs") != 0}
   if old.store.times is not None:
     kept["judged_after"] = f"{np.datetime64(_learned_until(old), 'ns')}Z"
@@ -175,9 +174,10 @@ def lessons(
   others = np.random.default_rng([seed, fresh]).permutation(
     np.flatnonzero(~changed)
   )
-  before = np.cumsum(histories.latest(window).lengths[others])
+  latest = histories.latest(window)
+  before = np.cumsum(latest.lengths[others])
   chosen = np.append(np.flatnonzero(changed), others[before <= fresh])
-  starts = np.where(changed, starts, histories.latest(window).starts)
+  starts = np.where(changed, starts, latest.starts)
   found = histories.between(starts, histories.ends)[np.sort(chosen)]
   baskets = np.searchsorted(bounds, found.ends) - np.searchsorted(
     bounds, found.starts, "right"
