@@ -15,7 +15,7 @@ from ppd_jax.config import Config
 from ppd_jax.data.histories import Histories
 from ppd_jax.errors import UserError
 from ppd_jax.reports import accuracy, drawing, legends, page, stories, timeline
-from ppd_jax.serving.audience import Audience
+from ppd_jax.serving import audience
 from ppd_jax.serving.recommender import Recommender
 from tests import logs
 
@@ -64,8 +64,7 @@ def altered(recommender, *, store=None, **settings):
 
 def story_of(recommender, user):
   run = recommender.run
-  everyone = Audience(run.store.user_ids, run.split.whole)
-  return stories.tell(run, everyone.only(np.array([user], object)), {})[0]
+  return stories.tell(run, audience.gather(run, [user], None, {}), {})[0]
 
 
 def test_page_gives_the_numbers_of_the_run(trained):
@@ -218,7 +217,7 @@ def test_terminal_timeline_agrees_with_explain_and_recommend(trained):
 def test_the_user_whose_taste_jumped_is_picked(trained):
   steady = (np.arange(20)[:, None] + 7 * np.arange(9)) % logs.ITEMS
   steady[13, -4:] = (steady[13, -4:] + 30) % logs.ITEMS
-  histories = Audience(np.arange(20), Histories.of_lists(steady))
+  histories = audience.Audience(np.arange(20), Histories.of_lists(steady))
 
   picked = stories.clearest(trained("ppd_bayes").run, histories, 1)
 

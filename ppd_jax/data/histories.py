@@ -72,8 +72,10 @@ class Histories:
 
   def padded(self, rows: int) -> Self:
     """Adds empty histories, to make `rows` in all."""
-    extra = (0, rows - len(self))
-    return self.between(np.pad(self.starts, extra), np.pad(self.ends, extra))
+    zeros = np.zeros(rows - len(self), self.starts.dtype)
+    return self.between(
+      np.append(self.starts, zeros), np.append(self.ends, zeros)
+    )
 
   def events(self) -> tuple[np.ndarray, np.ndarray]:
     """Lists every event in order: its history, and its index in `items`."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 import dataclasses
 import functools
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import jax
 import numpy as np
@@ -45,31 +45,23 @@ def in_batches(
       yield rows[first : first + size], size, int(length)
 
 
-class TieOrder(NamedTuple):
-  """One fixed shuffle of the items, as `ranking.rank` takes it."""
+def tie_places(num_items: int) -> np.ndarray:
+  """Each item's place in one fixed shuffle, which settles equal scores."""
+  # RandomState's stream is frozen, so saved runs keep their order of ties.
+  shuffled = np.random.RandomState(_TIE_SEED).permutation(num_items)
+  return np.argsort(shuffled).astype(np.int32)
 
-  order: np.ndarray
-  place: np.ndarray
-  slot: np.ndarray  # By item: its column among the marks.
 
-  @classmethod
-  def of(cls, num_items: int, parts: int) -> Self:
-    size = shards.size(num_items, parts)
-    # RandomState's stream is frozen, so saved runs keep their order of ties.
-    shuffled = np.random.RandomState(_TIE_SEED).permutation(num_items)
-    shuffled = np.append(shuffled, np.arange(num_items, size * parts))
-    place = np.argsort(shuffled // size, kind="stable")
-    slot = np.empty_like(place)
-    slot[shuffled[place]] = np.arange(len(place))
-    order = shuffled[place] % size
-    return cls(order.astype(np.int32), place.astype(np.int32), slot[:num_items])
+@functools.lru_cache(maxsize=4)
+def _tie_places_on(mesh: meshes.Mesh, num_items: int) -> jax.Array:
+  return meshes.put_by_item(tie_places(num_items), mesh, padding=num_items)
 
 
 @functools.partial(
   jax.jit, static_argnames=("mesh", "k", "targets", "negatives")
 )
 def _rank(*arrays: jax.Array, mesh: meshes.Mesh, **fixed: Any) -> ranking.Ranks:
-  inputs = (jax.P(DATA, MODEL),) * 2 + (jax.P(MODEL),) * 2
+  inputs = (jax.P(DATA, MODEL),) * 2 + (jax.P(MODEL),)
   rank = functools.partial(ranking.rank, **fixed)
   return meshes.on_each(rank, mesh, inputs, jax.P(DATA))(*arrays)
 
@@ -82,6 +74,7 @@ class Ranker:
     counts: Each item's training events, which rank for an empty history.
     filter_seen: Whether a history's own items are forbidden.
     mesh: Users are split over its `data`, and items over its `model`.
+    permitted: By item, whether anyone may be given it; None for all.
     most_rows: Histories that a device scores at once. No result depends on it.
     whole_window: Whether all rows have one length, so that one program serves.
   """
@@ -89,18 +82,18 @@ class Ranker:
   counts: np.ndarray
   filter_seen: bool
   mesh: meshes.Mesh
+  permitted: np.ndarray | None = None
   most_rows: int = dataclasses.field(
     default_factory=lambda: hardware.choose(cpu=32, accelerator=512)
   )
   whole_window: bool = False
 
   @functools.cached_property
-  def _ties(self) -> TieOrder:
-    return TieOrder.of(len(self.counts), self.mesh.shape[MODEL])
-
-  @functools.cached_property
-  def _ties_on_devices(self) -> tuple[jax.Array, jax.Array]:
-    return meshes.put(self._ties[:2], self.mesh, jax.P(MODEL))
+  def _blocked(self) -> jax.Array:
+    blocked = np.zeros(len(self.counts), np.uint8)
+    if self.permitted is not None:
+      blocked[~self.permitted] = ranking.BLOCKED
+    return meshes.put_by_item(blocked, self.mesh, padding=ranking.BLOCKED)
 
   @functools.cached_property
   def _popular(self) -> Scorer:
@@ -112,7 +105,6 @@ class Ranker:
     histories: Histories,
     k: int,
     *,
-    permitted: np.ndarray | None = None,
     seen: Histories | None = None,
     targets: Histories | None = None,
     negatives: Histories | None = None,
@@ -123,7 +115,6 @@ class Ranker:
       scorer: Scores the histories.
       histories: What each user has done.
       k: How many items to list, if the catalogue has as many.
-      permitted: By item, whether anyone may be given it.
       seen: What the seen filter covers, if not the histories.
       targets: Each user's true items.
       negatives: The items for each user's sampled rank.
@@ -134,11 +125,7 @@ class Ranker:
       ranking.TARGET: targets,
       ranking.NEGATIVE: negatives,
     }
-    blocked = np.full(len(self._ties.order), ranking.BLOCKED, np.uint8)
-    blocked[
-      self._ties.slot[slice(None) if permitted is None else permitted]
-    ] = 0
-    shared = meshes.put(blocked, self.mesh, jax.P(MODEL))
+    places = _tie_places_on(self.mesh, len(self.counts))
     rank = functools.partial(
       _rank,
       mesh=self.mesh,
@@ -149,9 +136,9 @@ class Ranker:
     done, parts = [], []
     for rows, scores in self._scores(scorer, histories):
       entries = self._marks(marked, rows)
-      marks = meshes.spread(shared, len(scores), entries, self.mesh)
+      marks = meshes.spread(self._blocked, len(scores), entries, self.mesh)
       done.append(rows)
-      parts.append(rank(scores, marks, *self._ties_on_devices))
+      parts.append(rank(scores, marks, places))
       if len(parts) > 1:  # One batch is under way while the next is built.
         parts[-2] = _fetch(parts[-2], len(done[-2]))
     parts[-1] = _fetch(parts[-1], len(done[-1]))
@@ -166,8 +153,10 @@ class Ranker:
     for bit, lists in marked.items():
       if lists is not None:
         users, items = lists[rows].pairs()
-        users, items = np.divmod(np.unique(users * size + items), size)
-        found.append(np.stack([users, self._ties.slot[items], 0 * users + bit]))
+        cells = np.sort(users * size + items)
+        # Several times as quick as `np.unique`, which hashes and then sorts.
+        users, items = np.divmod(cells[np.diff(cells, prepend=-1) > 0], size)
+        found.append(np.stack([users, items, np.full_like(users, bit)]))
     return tuple(np.concatenate(found, axis=1))
 
   def _scores(
@@ -181,6 +170,8 @@ class Ranker:
     )
     for rows, size, length in groups:
       yield rows, scorer(histories[rows].padded(size), length)
+    if histories.lengths.all():
+      return
     # With one event each, the strangers alone are left for `in_batches`.
     strangers = histories.between(
       0 * histories.starts, 1 * (histories.lengths == 0)

@@ -48,17 +48,20 @@ def answer(
     return question(model.bind(weights), batch)
 
 
-@functools.partial(jax.jit, static_argnames=("model", "question", "spec"))
+@functools.partial(
+  jax.jit, static_argnames=("model", "question", "mesh", "spec")
+)
 def answer_on_mesh(
   model: Model,
   question: Question,
   weights: Weights,
   batch: batches.Batch,
+  mesh: meshes.Mesh,
   spec: jax.P,
 ) -> Any:
   return meshes.on_each(
     functools.partial(answer, model, question),
-    meshes.mesh(model.task.table_shards),
+    mesh,
     (meshes.specs(weights), jax.P(DATA)),
     spec,
   )(weights, batch)
@@ -66,11 +69,17 @@ def answer_on_mesh(
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class ModelScorer:
-  """A model with its weights; `plain` picks its `plain_query`."""
+  """A model with its weights.
+
+  Attributes:
+    plain: Whether it scores by the model's `plain_query`.
+    one_device: Whether it leaves the other devices out.
+  """
 
   model: Model
   weights: Weights
   plain: bool = False
+  one_device: bool = False
 
   @property
   def window(self) -> int:
@@ -78,6 +87,8 @@ class ModelScorer:
 
   @property
   def mesh(self) -> meshes.Mesh:
+    if self.one_device:
+      return meshes.one_device()
     return meshes.mesh(self.model.task.table_shards)
 
   @functools.cached_property
@@ -89,8 +100,10 @@ class ModelScorer:
   ) -> Any:
     """Puts a question about each history; `spec` lays out the answers."""
     batch = batches.windows(histories, length, self.model.earlier_words)
-    batch = meshes.put(batch, self.mesh, jax.P(DATA))
-    return answer_on_mesh(self.model, question, self.on_device, batch, spec)
+    batch = meshes.argument(batch, self.mesh, jax.P(DATA))
+    return answer_on_mesh(
+      self.model, question, self.on_device, batch, self.mesh, spec
+    )
 
   def __call__(self, histories: Histories, length: int) -> jax.Array:
     # Where the two queries are one, they share a compiled program.

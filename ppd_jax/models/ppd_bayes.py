@@ -212,8 +212,10 @@ class PPDBayes(Model):
         h_BxTxD, seen_BxTxW, sample
       )
     else:
+      # `score` normalises the forecast that ends a history for itself.
+      followed_BxL = jnp.roll(batch.positions > 0, -1, axis=1) & batch.valid
       log_normaliser_BxT = self.items.log_normalisers(
-        h_BxTxD, seen_BxTxW, batch.valid[:, -last:]
+        h_BxTxD, seen_BxTxW, followed_BxL[:, -last:]
       )
     log_new_BxT, pointer_BxTxL = jnp.zeros_like(log_normaliser_BxT), None
     if repeats is not None:

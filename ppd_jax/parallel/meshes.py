@@ -35,6 +35,12 @@ def mesh(table_shards: int) -> Mesh:
   )
 
 
+@functools.cache
+def one_device() -> Mesh:
+  """For work so small that sharing it out would take longer than doing it."""
+  return Mesh(np.array([jax.local_devices()[:1]]), (DATA, MODEL))
+
+
 def table_shards(weights: int, asked: int | None) -> int:
   """Unless asked, the fewest that keep a table within half of each device."""
   devices = jax.device_count()
@@ -98,6 +104,11 @@ def put(tree: Any, mesh: Mesh, spec: jax.P) -> Any:
   )
 
 
+def argument(tree: Any, mesh: Mesh, spec: jax.P) -> Any:
+  """As `put`, for one jitted call, which places on one device faster itself."""
+  return tree if mesh.size == 1 else put(tree, mesh, spec)
+
+
 def place(weights: Any, mesh: Mesh) -> Any:
   """Lays weights over the mesh, leaving alone those that are there."""
 
@@ -155,12 +166,12 @@ def spread(
   """
   count = len(entries[0])
   room = 4 ** max((count.bit_length() + 1) // 2, 6)  # Few shapes to compile.
-  kinds: Any = np.int32, np.int32, shared_N.dtype
-  padded = tuple(
-    np.pad(each.astype(kind), (0, room - count))
-    for each, kind in zip(entries, kinds, strict=True)
-  )
-  return _spread(shared_N, put(padded, mesh, jax.P()), rows, mesh)
+  padded = [
+    np.zeros(room, kind) for kind in (np.int32, np.int32, shared_N.dtype)
+  ]
+  for array, each in zip(padded, entries, strict=True):
+    array[:count] = each
+  return _spread(shared_N, argument(padded, mesh, jax.P()), rows, mesh)
 
 
 @functools.partial(jax.jit, static_argnames=("rows", "mesh"))
@@ -177,7 +188,10 @@ def _spread(
   return on_each(fill, mesh, inputs, jax.P(DATA, MODEL))(shared_N, entries)
 
 
-def put_by_item(values_N: np.ndarray, mesh: Mesh) -> jax.Array:
+def put_by_item(
+  values_N: np.ndarray, mesh: Mesh, padding: int = 0
+) -> jax.Array:
   """Splits one value an item over `model`."""
-  padded = np.pad(values_N, (0, -len(values_N) % mesh.shape[MODEL]))
+  extra = 0, -len(values_N) % mesh.shape[MODEL]
+  padded = np.pad(values_N, extra, constant_values=padding)
   return put(padded, mesh, jax.P(MODEL))

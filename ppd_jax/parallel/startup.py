@@ -20,7 +20,7 @@ def prepare() -> None:
     cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     folder = os.path.join(cache, "ppd_jax", "compiled")
     jax.config.update("jax_compilation_cache_dir", folder)
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
   flags = os.environ.get("XLA_FLAGS", "")
   if "vector_width" not in flags:
     # XLA stops at 256 bits by default, even where AVX-512 is at hand.

@@ -54,5 +54,5 @@ def _timelines(
   if users is None:
     chosen = stories.clearest(run, everyone, _TIMELINES)
   else:
-    chosen = everyone.only(as_ids(users))
+    chosen, _ = everyone.only(as_ids(users))
   return stories.tell(run, chosen, titles)

@@ -29,9 +29,10 @@ class Answerer:
   """Gives what `Recommender.recommend` would. Use it from one thread."""
 
   def __init__(self, run: runs.Run, permitted: np.ndarray, most_k: int):
-    self.run, self.most_k, self._permitted = run, most_k, permitted
+    self.run, self.most_k = run, most_k
     self._ranker = dataclasses.replace(
       runs.ranker_for(run.model, run.served_weights),
+      permitted=permitted,
       most_rows=hardware.choose(cpu=4, accelerator=32),
       whole_window=True,
     )
@@ -43,11 +44,8 @@ class Answerer:
     """Looks up a history's items or, without one, the user's own history."""
     store = self.run.store
     if history is None:
-      (row,) = reindexing.find(store.user_ids, audience.as_ids(user))
-      found = self.run.split.whole[[row]]
-      if row == reindexing.UNKNOWN:
-        found = found.between(found.starts, found.starts)
-      return Request(found, [], k, explain)
+      found, _ = audience.everyone(self.run).only(audience.as_ids(user))
+      return Request(found.histories, [], k, explain)
     ids, listed = audience.numbered(self.run, [history])
     known = reindexing.find(store.item_ids, ids)
     unknown = dict.fromkeys(ids[known == reindexing.UNKNOWN])
@@ -56,9 +54,7 @@ class Answerer:
 
   def answer(self, requests: Sequence[Request]) -> list[dict[str, Any]]:
     histories = Histories.concatenate([each.history for each in requests])
-    ranks = self._ranker(
-      self.run.served, histories, self.most_k, permitted=self._permitted
-    )
+    ranks = self._ranker(self.run.served, histories, self.most_k)
     answers = []
     for row, asked in enumerate(requests):
       items = np.asarray(ranks.items[row, : asked.k])

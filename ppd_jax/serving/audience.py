@@ -54,15 +54,16 @@ class Audience:
       rows = slice(first, first + most)
       yield self.names[rows], self.histories[rows]
 
-  def only(self, users: np.ndarray) -> Audience:
-    """These users, with an empty history for any that is not here."""
-    order = np.argsort(self.names, kind="stable")
-    rows = reindexing.find(self.names[order], users)
-    if strangers := int((rows == UNKNOWN).sum()):
-      _log.warning("%d of the %d users have no history.", strangers, len(users))
-    found = self.histories[order[rows]]
-    ends = np.where(rows == UNKNOWN, found.starts, found.ends)
-    return Audience(users, found.between(found.starts, ends))
+  def only(self, users: np.ndarray) -> tuple[Audience, int]:
+    """Picks from sorted names, and counts the strangers, who have no events."""
+    rows = reindexing.find(self.names, users)
+    found, stranger = self.histories[rows], rows == UNKNOWN
+    ends = np.where(stranger, found.starts, found.ends)
+    return Audience(users, found.between(found.starts, ends)), stranger.sum()
+
+
+def everyone(run: Run) -> Audience:
+  return Audience(run.store.user_ids, run.split.whole)
 
 
 def each_alone(item_ids: np.ndarray, items: Iterable[Any] | None) -> Audience:
@@ -90,21 +91,31 @@ def gather(
       f"--{next(iter(reading))} is not a setting here, as no log is read."
     )
   if histories is None:
-    everyone = Audience(run.store.user_ids, run.split.whole)
+    given = everyone(run)
   elif listed:
     by_user = histories if isinstance(histories, Mapping) else {"": histories}
     if not by_user:
       raise UserError("`histories` is empty. Give it at least one user.")
     known = _known(run, *numbered(run, by_user.values()))
-    everyone = Audience(as_ids(list(by_user)), known)
+    given = Audience(as_ids(list(by_user)), known)
+    if users is not None:
+      order = np.argsort(given.names, kind="stable")
+      given = Audience(given.names[order], known[order])
   else:
     collapse = {"collapse_repeats": run.config.read.collapse_repeats}
     settings = ReadSettings.of({**collapse, **reading})
     store = sources.load_events(histories, settings, check_order=False)
     events = Histories.of_store(store, by_basket=run.config.split.by_basket)
     known = _known(run, store.item_ids, _timed_as_trained(run, events))
-    everyone = Audience(store.user_ids, known)
-  return everyone if users is None else everyone.only(as_ids(users))
+    given = Audience(store.user_ids, known)
+  if users is None:
+    return given
+  chosen, strangers = given.only(as_ids(users))
+  if strangers:
+    _log.warning(
+      "%d of the %d users have no history.", strangers, len(chosen.names)
+    )
+  return chosen
 
 
 def numbered(

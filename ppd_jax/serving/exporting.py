@@ -17,7 +17,7 @@ from ppd_jax import files, runs
 from ppd_jax.data.batches import Batch
 from ppd_jax.errors import UserError
 from ppd_jax.evaluation import scorers
-from ppd_jax.evaluation.ranker import TieOrder
+from ppd_jax.evaluation.ranker import tie_places
 from ppd_jax.models import item_table
 from ppd_jax.ops import item_sets, ranking
 
@@ -92,9 +92,10 @@ def _recommend(
     weights["counts"]["items"]["events"],
   )
   forbidden_N = ~permitted_N | (among(items_H) & model.task.filter_seen)
-  order_N, place_N, _ = map(jnp.asarray, TieOrder.of(size, 1))
-  marks_1xN = jnp.where(forbidden_N[None, order_N], ranking.BLOCKED, 0)
-  ranks = ranking.rank(scores_1xN, marks_1xN, order_N, place_N, k=k)
+  marks_1xN = jnp.where(forbidden_N[None], ranking.BLOCKED, 0)
+  ranks = ranking.rank(
+    scores_1xN, marks_1xN, jnp.asarray(tie_places(size)), k=k
+  )
   return {
     "items": ranks.items[0],
     "scores": ranks.scores[0],

@@ -13,6 +13,7 @@ from ppd_jax import files, runs, schemas, terminal
 from ppd_jax.config import Config
 from ppd_jax.errors import UserError
 from ppd_jax.evaluation import explanations, results
+from ppd_jax.evaluation.ranker import Ranker
 from ppd_jax.evaluation.scorers import CosineScorer, ModelScorer
 from ppd_jax.evaluation.splice import splice_test
 from ppd_jax.models import item_table
@@ -92,10 +93,14 @@ class Recommender:
       self.run.store, allow, block, recent_days
     )
     served = audience.gather(self.run, users, histories, reading)
+    few = len(served.names) == 1
+    ranker, scorer = self._for_one if few else (self._ranker, self.run.served)
+    if not permitted.all():
+      ranker = dataclasses.replace(ranker, permitted=permitted)
 
     def pieces() -> Iterator[list[np.ndarray]]:
       for names, lists in served.in_pieces(_ROWS_A_PIECE // k + 1):
-        ranks = self._ranker(self.run.served, lists, k, permitted=permitted)
+        ranks = ranker(scorer, lists, k)
         user, place = np.nonzero(ranks.items >= 0)
         yield [
           names[user],
@@ -124,12 +129,12 @@ class Recommender:
     asked = audience.each_alone(self._ids, items)
     scorer = self._neighbours
     ranker = dataclasses.replace(
-      self._ranker, filter_seen=True, mesh=meshes.mesh(1)
+      self._ranker, filter_seen=True, mesh=meshes.mesh(1), permitted=permitted
     )
 
     def pieces() -> Iterator[list[np.ndarray]]:
       for names, lists in asked.in_pieces(_ROWS_A_PIECE // k + 1):
-        ranks = ranker(scorer, lists, k, permitted=permitted)
+        ranks = ranker(scorer, lists, k)
         item, place = np.nonzero(ranks.items >= 0)
         nearest = self._ids[ranks.items[item, place]]
         yield [
@@ -249,6 +254,13 @@ class Recommender:
     permitted = restrictions.permitted(self.run.store, **restricting)
     answerer = answers.Answerer(self.run, permitted, _checked_k(max_k))
     server.serve(answerer, host, port)
+
+  @functools.cached_property
+  def _for_one(self) -> tuple[Ranker, ModelScorer]:
+    """A lone history is quickest on one device, if the whole table is there."""
+    whole = self.run.model.task.table_shards == 1
+    scorer = dataclasses.replace(self.run.served, one_device=whole)
+    return dataclasses.replace(self._ranker, mesh=scorer.mesh), scorer
 
   @functools.cached_property
   def _neighbours(self) -> CosineScorer:

@@ -9,31 +9,26 @@ from ppd_jax.ops.ranking import NEGATIVE, SEEN, TARGET
 from ppd_jax.ops.shards import DATA, MODEL
 from ppd_jax.parallel import meshes
 
-USERS, ITEMS, K = 200, 12, 7
+USERS, ITEMS, K = 200, 134, 7
 ORDER = np.random.default_rng(0).permutation(ITEMS)
 
 
 @pytest.fixture(params=[1, 2], ids=["whole", "sharded"])
 def rank(request):
-  """Takes marks by item, as the scores are."""
   if jax.device_count() % request.param:
     pytest.skip("It needs two devices.")
-  parts = np.arange(ITEMS).reshape(request.param, -1)
-  place = np.argsort(ORDER)[parts]
-  order = place.argsort(1)
   by_item, both = jax.P(MODEL), jax.P(DATA, MODEL)
   ranked = meshes.on_each(
     functools.partial(ranking.rank, k=K, targets=True, negatives=True),
     meshes.mesh(request.param),
-    (both, both, by_item, by_item),
+    (both, both, by_item),
     jax.P(DATA),
   )
   return lambda scores, marks: jax.device_get(
     jax.jit(ranked)(
       np.float32(scores),
-      np.uint8(marks[:, (order + parts[:, :1]).ravel()]),
-      order.ravel(),
-      np.sort(place).ravel(),
+      np.uint8(marks),
+      np.argsort(ORDER),
     )
   )
 
