@@ -7,19 +7,16 @@
 """
 
 import argparse
-import os
 import pathlib
 import statistics
-import subprocess
-import sys
 import tempfile
-import time
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
+from benchmarks import processes
 from ppd_jax import files
 from ppd_jax.data.store import EventStore
 
@@ -54,12 +51,8 @@ def write_taobao_shaped(path: pathlib.Path, rows: int) -> None:
 
 def _command(*arguments: Any) -> tuple[float, float]:
   """Runs ppd-jax, and returns its seconds and its peak memory in GiB."""
-  began = time.perf_counter()
-  command = [sys.executable, "-m", "ppd_jax.main", *map(str, arguments)]
-  _, status, usage = os.wait4(subprocess.Popen(command, stdout=2).pid, 0)
-  if status:
-    sys.exit(f"Failed: {' '.join(command)}")
-  return time.perf_counter() - began, usage.ru_maxrss / 2**20
+  cost = processes.cost([*processes.PPD_JAX, *arguments])
+  return cost.seconds, cost.peak_bytes / 2**30
 
 
 def log(folder: pathlib.Path, rows: int) -> None:

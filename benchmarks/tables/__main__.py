@@ -11,6 +11,7 @@ import pathlib
 import shutil
 import sys
 
+from benchmarks import pages
 from benchmarks.tables import definitions, layout, measured
 from benchmarks.tables.cells import Cell
 from ppd_jax.errors import UserError
@@ -56,6 +57,7 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     default=measured.DEFAULT,
     help="The file of our figures. Default: benchmarks/tables/measured.json.",
   )
+  add("--write", type=pathlib.Path, help="A page to put the table in.")
   return parser.parse_args(arguments)
 
 
@@ -97,7 +99,10 @@ def _rebuild(flags: argparse.Namespace) -> list[str]:
   for cell in cells if flags.again else ():
     _forget(cell, flags)
   failures = [] if flags.print else _train(cells, logs, flags)
-  print(layout.markdown(table, measured.read(flags.measured)), end="")
+  markdown = layout.markdown(table, measured.read(flags.measured))
+  print(markdown, end="")
+  if flags.write:
+    pages.fill(flags.write, flags.name, markdown)
   return failures
 
 

@@ -60,12 +60,7 @@ class Job:
       described = described.updated(items, encoding, columns)
     if old:
       store = refresh.read_events(old, source, config.read)
-      if store.times is None or old.store.times is None:
-        if config.split.protocol != "none":
-          raise UserError(
-            "--init_from needs times in both logs, to tell which events are "
-            "fair to judge on. Without them, add --protocol=none."
-          )
+      if not refresh.can_judge(old, store, config):
         values.pop("judged_after", None)
         config = Config.of(values)
     else:

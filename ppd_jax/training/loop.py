@@ -1,7 +1,7 @@
 """The training loop: steps, early stopping and checkpoints, for any model."""
 
 import collections
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 import functools
 import itertools
 import logging
@@ -16,6 +16,7 @@ import numpy as np
 
 from ppd_jax.config import TrainSettings
 from ppd_jax.data import batchers
+from ppd_jax.data.batches import Batch
 from ppd_jax.data.histories import Histories
 from ppd_jax.errors import UserError
 from ppd_jax.models.base import Model, Weights
@@ -82,7 +83,7 @@ class Trainer:
     self._total_steps = settings.epochs * batcher.steps_per_epoch
     # Only packed batches all have one shape.
     most = 16 if model.batch_kind == "packed" else 1
-    self._steps_a_call = hardware.choose(cpu=1, accelerator=most)
+    self.steps_a_call = hardware.choose(cpu=1, accelerator=most)
     rule = updates.UpdateRule.of(settings)
     self._lower = functools.partial(
       steps.train_steps.lower, model=model, rule=rule
@@ -142,20 +143,24 @@ class Trainer:
       raise SystemExit(128 + signal.SIGTERM)
     self.best = meshes.to_host(self.best, self._model.task.num_items)
 
-  def take_steps(self, most: int) -> None:
-    """Starts one call's steps, up to `most`, without waiting for them."""
-    began = time.perf_counter()
-    count = min(most, self._steps_a_call)
-    numbers = range(self.record.steps, self.record.steps + self._steps_a_call)
+  def batches(self, numbers: Sequence[int]) -> Batch:
+    """Builds one call's batches, on the devices."""
     sparse = self._settings.sparse_updates
-    batches = feeding.feed(
+    return feeding.feed(
       self._batcher,
-      numbers[:count],
+      numbers,
       self._mesh,
-      steps=len(numbers),
+      steps=self.steps_a_call,
       dense_items=0 if sparse else self._model.task.num_items,
       at_once=self._model.compares_rows,
     )
+
+  def take_steps(self, most: int) -> None:
+    """Starts one call's steps, up to `most`, without waiting for them."""
+    began = time.perf_counter()
+    count = min(most, self.steps_a_call)
+    numbers = range(self.record.steps, self.record.steps + self.steps_a_call)
+    batches = self.batches(numbers[:count])
     rates = updates.rates(
       self._settings, np.array(numbers), self._batcher.steps_per_epoch
     )

@@ -98,6 +98,17 @@ def read_events(
   return found
 
 
+def can_judge(old: runs.Run, store: EventStore, config: Config) -> bool:
+  """Whether times tell which events are new. If not, none may be held out."""
+  timed = store.times is not None and old.store.times is not None
+  if not timed and config.split.protocol != "none":
+    raise UserError(
+      "--init_from needs times in both logs, to tell which events are fair to "
+      "judge on. Without them, add --protocol=none."
+    )
+  return timed
+
+
 def news(old: runs.Run, store: EventStore, config: Config) -> np.ndarray:
   """Where each user's events begin that the old run never learned.
 

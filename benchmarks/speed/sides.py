@@ -8,32 +8,19 @@ import abc
 from collections.abc import Callable, Sequence
 import dataclasses
 import resource
-import sys
 import time
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from benchmarks import processes
 from benchmarks.logs import Log
+from benchmarks.speed.rounds import Round
 from ppd_jax.config import Config
 from ppd_jax.data.batchers import Batcher
 from ppd_jax.data.batches import Batch
 from ppd_jax.data.profile import profile
 from ppd_jax.parallel import allocator
-
-
-class Round(NamedTuple):
-  seconds: float
-  loss: float
-  cuts_per_history: float
-
-
-class Work(NamedTuple):
-  """What one round does."""
-
-  steps: int
-  targets: int
-  flops: float
 
 
 class Start(NamedTuple):
@@ -42,7 +29,7 @@ class Start(NamedTuple):
   weights: dict[str, Any]
   warm_up: list[Batch]
   timed: list[Batch]
-  learning_rate: float
+  config: Config
 
 
 class Side(abc.ABC):
@@ -68,8 +55,7 @@ class Side(abc.ABC):
 
 
 def _peak_resident_bytes() -> int:
-  peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-  return peak if sys.platform == "darwin" else peak * 1024
+  return processes.resident_bytes(resource.getrusage(resource.RUSAGE_SELF))
 
 
 def _matmul_size(on_cpu: bool) -> int:
@@ -91,24 +77,6 @@ def _typical_steps(batcher: Batcher, count: int) -> list[int]:
   lengths = [batcher(int(step)).items.shape[1] for step in steps]
   middles = (2 * np.arange(count) + 1) * len(steps) // (2 * count)
   return sorted(np.argsort(lengths, kind="stable")[middles].tolist())
-
-
-def _useful_flops(batch: Batch, settings: Any, num_items: int) -> float:
-  """Counts a step's matrix products, leaving out padding and the PCA."""
-  dim = settings.dim
-  past = (batch.positions + 1.0) * batch.valid
-  # Looking both ways, n events make n^2 = sum(2 t - 1) pairs.
-  pairs = past if settings.context == "causal" else 2 * past - batch.valid
-  cls_pairs = past[:, -batch.counted.shape[1] :] * batch.counted
-  scored = num_items if settings.loss == "softmax" else settings.negatives
-  scored += settings.negatives if settings.encoder_weight else 0
-  products = dim * (
-    batch.valid.sum() * (5.0 * dim + settings.clusters)
-    + 2 * (pairs.sum() + cls_pairs.sum())
-    + batch.counted.sum() * (5.0 * dim + scored)
-  )
-  # Two operations a product, and twice as many backwards as forwards.
-  return 6 * float(products)
 
 
 @dataclasses.dataclass
@@ -139,7 +107,6 @@ class Ours(Side):
     from ppd_jax.training import loop, step
 
     startup.prepare()
-    values = {"model": "ppd_plus", **values}
     chosen = Config.of(values).chosen_for(profile(log.train, log.num_items))
     config = Config.of(chosen | values)
     model = runs.build_model(config, log.num_items)
@@ -152,16 +119,9 @@ class Ours(Side):
       weights,
       [batcher(number) for number in range(warm_up)],
       [batcher(number) for number in timed],
-      config.train.learning_rate,
+      config,
     )
-    self._work = Work(
-      steps,
-      sum(int(batch.counted.sum()) for batch in self._start.timed),
-      sum(
-        _useful_flops(batch, config.model, log.num_items)
-        for batch in self._start.timed
-      ),
-    )
+    self._model = model
     self._trainer = loop.Trainer(
       model, weights, _Replay(batcher, warm_up, timed), config.train
     )
@@ -179,17 +139,33 @@ class Ours(Side):
     trainer.wait()
     jax.block_until_ready(trainer.state)
     seconds = time.perf_counter() - began
-    means = trainer.record.means()
-    return Round(seconds, means["loss"], means["cuts_per_history"])
+    targets = sum(int(batch.counted.sum()) for batch in self._start.timed)
+    return Round(seconds, steps, targets, trainer.record.means()["loss"])
 
   def start(self) -> Start:
     return self._start
 
-  def work(self) -> Work:
-    return self._work
-
   def round(self) -> Round:
-    return self._run(self._work.steps)
+    return self._run(len(self._start.timed))
+
+  def batch_seconds(self) -> float:
+    """What building and placing a step's batch takes the host."""
+    numbers = len(self._start.warm_up) + np.arange(len(self._start.timed))
+    began = time.perf_counter()
+    for first in range(0, len(numbers), size := self._trainer.steps_a_call):
+      self._trainer.batches(numbers[first : first + size].tolist())
+    return (time.perf_counter() - began) / len(numbers)
+
+  def flops(self) -> float:
+    """A mean step's, times the share of its slots that hold events."""
+    from benchmarks.speed import flops
+
+    timed = self._start.timed
+    by_shape = {
+      shape: flops.of_step(self._model, self._start.weights, batch)
+      for shape, batch in {b.items.shape: b for b in timed}.items()
+    }
+    return np.mean([by_shape[b.items.shape] * b.valid.mean() for b in timed])
 
   def compile_seconds(self) -> float:
     return self._trainer.record.compile_seconds
@@ -233,7 +209,7 @@ class Reference(Side):
       torch.set_float32_matmul_precision("high")  # TF32, as is JAX's default.
     self._model = torch_reference.from_weights(start.weights).to(self._device)
     self._optimiser = torch_reference.make_optimiser(
-      self._model, start.learning_rate
+      self._model, start.config.train.learning_rate
     )
     warm_up, self._timed = (
       [torch_reference.tensors(batch, self._device) for batch in batches]
@@ -261,17 +237,16 @@ class Reference(Side):
   def _run(self, batches: Sequence[tuple[Any, ...]]) -> Round:
     from benchmarks import torch_reference
 
-    loss = cuts = histories = 0
+    loss = targets = 0
     began = time.perf_counter()
     for batch in batches:
       outputs = torch_reference.train_step(self._model, self._optimiser, *batch)
       rows = outputs.kept_BxL[:, -1].sum()
       loss += outputs.loss.detach() * rows
-      cuts += outputs.cuts_BxL.sum()
-      histories += rows
+      targets += rows
     self._wait()
     seconds = time.perf_counter() - began
-    return Round(seconds, float(loss / histories), float(cuts / histories))
+    return Round(seconds, len(batches), int(targets), float(loss / targets))
 
   def round(self) -> Round:
     return self._run(self._timed)
