@@ -42,7 +42,7 @@ def _rectools(
 ) -> Iterator[Callable[..., Any]]:
   script = pathlib.Path(__file__).with_name("rectools_side.py")
   with subprocess.Popen(
-    [flags.rectools, "-P", script],
+    [flags.rectools, "-P", "-Wignore", script],
     stdin=subprocess.PIPE,
     stdout=subprocess.PIPE,
     text=True,
