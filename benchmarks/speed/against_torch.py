@@ -78,6 +78,8 @@ def measure(flags: argparse.Namespace, _: pathlib.Path) -> list[Table]:
     compiling = {
       name: side("compile_seconds") for name, side in workers.items()
     }
+    profiled = (f"{side('share_in_products'):.0%}" for side in ours.values())
+    products = " and ".join(profiled)
     matmuls = {
       side("describe"): side("matmul_flops")
       for side in (rivals[_EAGER], ours[_FULL])
@@ -109,5 +111,6 @@ def measure(flags: argparse.Namespace, _: pathlib.Path) -> list[Table]:
       f"{_SHAPE['dim']}, and up to {_SHAPE['max_len']} events a row.",
       list(map(row, workers)),
       f"A large float32 matmul: {'; '.join(speeds)}.",
+      f"Matrix products take {products} of our two rows' time.",
     )
   ]

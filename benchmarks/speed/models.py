@@ -23,6 +23,7 @@ def _row(
       "ms a step": rounds.figure(1000 * step),
       "Targets a second": f"{rounds.targets_a_second(found):,.0f}",
       "Share of matmul": f"{side('flops') / step / side('matmul_flops'):.0%}",
+      "Time in products": f"{side('share_in_products'):.0%}",
       "Building batches": f"{side('batch_seconds') / step:.0%}",
       "Compiling, s": f"{side('compile_seconds'):.0f}",
       "Peak MiB": rounds.mebibytes(peak),

@@ -167,6 +167,20 @@ class Ours(Side):
     }
     return np.mean([by_shape[b.items.shape] * b.valid.mean() for b in timed])
 
+  def share_in_products(self) -> float:
+    """Of the devices' busy time in a round, by the profiler."""
+    from benchmarks.speed import profiling
+
+    trainer, found = self._trainer, []
+    size = trainer.steps_a_call
+    for _ in range(0, len(self._start.timed), size):
+      shape = trainer.batches([trainer.record.steps]).items.shape
+      found.append(
+        profiling.seconds(lambda: self._run(size), trainer.compiled[shape])
+      )
+    products, busy = np.sum(found, 0)
+    return products / busy
+
   def compile_seconds(self) -> float:
     return self._trainer.record.compile_seconds
 

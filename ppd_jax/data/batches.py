@@ -98,7 +98,7 @@ def row_lengths(lengths: np.ndarray, max_len: int) -> np.ndarray:
   """Chooses a few row lengths, ascending, that hold such histories tightly."""
   longest = min(int(lengths.max(initial=1)), max_len)
   ladder = [max_len]
-  while ladder[-1] >= 16:
+  while ladder[-1] >= 10:
     ladder.append(-(-ladder[-1] // 2))
   chosen = [min(rung for rung in ladder if rung >= longest)]
   for rung in ladder:

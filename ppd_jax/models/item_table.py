@@ -92,9 +92,9 @@ class ItemTable(nn.Module):
       excluded: [B, T, W] item sets to leave out of the negatives.
     """
     h, excluded = batch.at_sources(h), batch.at_sources(excluded)
-    if loss.name == "softmax" and h.ndim == 3:
+    if loss.name == "softmax":
       return losses.softmax_loss(
-        _flat(h),
+        h.reshape(-1, *h.shape[2:]),
         *self._shard(),
         batch.targets.ravel(),
         counted_T=batch.counted.ravel(),
@@ -104,7 +104,7 @@ class ItemTable(nn.Module):
     if loss.name == "bce":
       each = sampled_losses.bce(true_BxT, *self._own_sample(h, batch, loss))
       return jnp.where(batch.counted, each, 0).sum()
-    rows = len(h) if loss.name == "softmax" else ROWS_SHARING_A_SAMPLE
+    rows = ROWS_SHARING_A_SAMPLE
     h, true, targets, counted, excluded = jax.tree.map(
       lambda array: _grouped(array, rows),
       (h, true_BxT, batch.targets, batch.counted, excluded),
@@ -224,10 +224,8 @@ class ItemTable(nn.Module):
   ) -> tuple[jax.Array, jax.Array]:
     """Returns [G, S] items, and the probability of drawing each."""
     count = loss.negatives
-    if loss.name != "sampled_softmax":
-      every_1xN = jnp.arange(self.num_items)[None]
-      drawn = loss.name == "gbce"
-      items_GxS = self.uniform(seeds_G, (count,)) if drawn else every_1xN
+    if loss.name == "gbce":
+      items_GxS = self.uniform(seeds_G, (count,))
       return items_GxS, jnp.full(items_GxS.shape, 1 / self.num_items)
     tickets = self._bounds[-1]
     words_GxS = noise.random_words(seeds_G, (count,), stream=0)

@@ -30,6 +30,37 @@ def matching_loss(
   return jnp.where(valid_M, jax.nn.logsumexp(logits_MxG, -1) - true_M, 0)
 
 
+def _against_others(
+  own_MxF: jax.Array, valid_M: jax.Array
+) -> tuple[jax.Array, tuple[jax.Array, ...]]:
+  every_GxF, start = on_all_devices(own_MxF)
+  valid_G, _ = on_all_devices(valid_M)
+  others = jnp.arange(len(valid_G)) != start + jnp.arange(len(valid_M))[:, None]
+  paired_MxG = valid_G & valid_M[:, None] & others
+  logits_MxG = jnp.where(paired_MxG, own_MxF @ every_GxF.T, MASKED)
+  normalisers_M = jax.nn.logsumexp(logits_MxG, -1)
+  return normalisers_M, (every_GxF, logits_MxG, paired_MxG, normalisers_M)
+
+
+@jax.custom_vjp
+def _normalisers(own_MxF: jax.Array, valid_M: jax.Array) -> jax.Array:
+  """Each valid row's log sum exp of its products with the other valid rows."""
+  return _against_others(own_MxF, valid_M)[0]
+
+
+def _gradient(kept: tuple[jax.Array, ...], weights_M: jax.Array) -> tuple:
+  """The logits are symmetric, so one product serves for rows and columns."""
+  every_GxF, logits_MxG, paired_MxG, normalisers_M = kept
+  normalisers_G, _ = on_all_devices(normalisers_M)
+  weights_G, _ = on_all_devices(weights_M)
+  pull_MxG = weights_M[:, None] * jnp.exp(logits_MxG - normalisers_M[:, None])
+  pull_MxG += weights_G * jnp.exp(logits_MxG - normalisers_G)
+  return jnp.where(paired_MxG, pull_MxG, 0) @ every_GxF, None
+
+
+_normalisers.defvjp(_against_others, _gradient)
+
+
 def info_nce(
   views_2xMxF: jax.Array, valid_M: jax.Array, *, temperature: float
 ) -> jax.Array:
@@ -39,10 +70,7 @@ def info_nce(
   Eq. (14) prints only the negatives in the denominator.
   """
   own = views_2xMxF.reshape(-1, views_2xMxF.shape[-1])
-  views, start = on_all_devices(own)
-  valid, _ = on_all_devices(jnp.tile(valid_M, 2))
-  others = jnp.arange(len(views)) != start + jnp.arange(len(own))[:, None]
-  logits = jnp.where(valid & others, own @ views.T / temperature, MASKED)
-  normalisers_M = jax.nn.logsumexp(logits, -1).reshape(2, -1).mean(0)
+  both = _normalisers(own * temperature**-0.5, jnp.tile(valid_M, 2))
+  normalisers_M = both.reshape(2, -1).mean(0)
   true_M = (views_2xMxF[0] * views_2xMxF[1]).sum(-1) / temperature
   return jnp.where(valid_M, normalisers_M - true_M, 0)

@@ -1,9 +1,13 @@
 """Softmax losses that never hold every position's logits at once.
 
 The table may be one shard of several, whose padding has a MASKED bias.
-Shapes: T positions, D features, F = D + 1, N items, W words of an item set.
+Shapes: T positions, D features, F = D + 1, N items, W words of an item set,
+K intentions.
 """
 
+from collections.abc import Callable
+import functools
+import math
 from typing import Any
 
 import jax
@@ -24,8 +28,8 @@ def _chunk_size(positions: int, num_items: int) -> int:
 
 
 def _in_chunks(arrays: tuple[Any, ...], num_items: int) -> tuple[Any, ...]:
-  positions = len(arrays[0])
-  size = _chunk_size(positions, num_items)
+  positions, intentions = len(arrays[0]), math.prod(arrays[0].shape[1:-1])
+  size = -(-_chunk_size(positions * intentions, num_items) // intentions)
   chunks = -(-positions // size)
 
   def split(array: jax.Array) -> jax.Array:
@@ -45,20 +49,43 @@ def _with_bias(
   extra = -len(bias_N) % item_sets.BITS
   bias_N = jnp.pad(bias_N, (0, extra), constant_values=MASKED)
   return (
-    jnp.pad(h_TxD, ((0, 0), (0, 1)), constant_values=1),
+    jnp.concatenate([h_TxD, jnp.ones_like(h_TxD[..., :1])], -1),
     jnp.column_stack([jnp.pad(table_NxD, ((0, extra), (0, 0))), bias_N]),
   )
 
 
+def _logits(
+  h_TxF: jax.Array, table_NxF: jax.Array
+) -> tuple[jax.Array, Callable[[jax.Array], jax.Array]]:
+  """Returns [T, N] logits, and what shares their gradient among the K.
+
+  That gives [T K, N]. Intentions that tie for an item get equal shares.
+  """
+  flat = h_TxF.reshape(-1, h_TxF.shape[-1]) @ table_NxF.T
+  if h_TxF.ndim == 2:
+    return flat, lambda gradient_TxN: gradient_TxN
+  each_TxKxN = flat.reshape(*h_TxF.shape[:2], -1)
+  # Written out, these fuse into one loop, which a reduction would not.
+  each = jnp.unstack(each_TxKxN, axis=1)
+  best_TxN = functools.reduce(jnp.maximum, each)
+
+  def shared(gradient_TxN: jax.Array) -> jax.Array:
+    share_TxN = gradient_TxN / sum((one == best_TxN) * 1.0 for one in each)
+    won_TxKxN = each_TxKxN == best_TxN[:, None]
+    shares_TxKxN = jnp.where(won_TxKxN, share_TxN[:, None], 0)
+    return jax.lax.optimization_barrier(shares_TxKxN).reshape(flat.shape)
+
+  return best_TxN, shared
+
+
 def _exponentials(
-  h_TxF: jax.Array, table_NxF: jax.Array, excluded_TxW: jax.Array | None
+  logits_TxN: jax.Array, excluded_TxW: jax.Array | None
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
   """Returns exp(logits - their maximum), its sums, and the log normalisers.
 
   The maximum includes the excluded items, which saves another pass. That is
   exact unless one of them leads every other item by some 60 nats.
   """
-  logits_TxN = h_TxF @ table_NxF.T
   top_T = shards.over(jax.lax.pmax, logits_TxN.max(-1))
   exp_TxN = jnp.exp(logits_TxN - top_T[:, None])
   if excluded_TxW is not None:
@@ -86,11 +113,11 @@ def log_normalisers(
   def visit(number: jax.Array, normalisers_T: jax.Array) -> jax.Array:
     chunk = jax.lax.dynamic_slice_in_dim(wanted_first_T, number * size, size)
     excluded = None if excluded_TxW is None else excluded_TxW[chunk]
-    *_, found = _exponentials(h_TxF[chunk], table_NxF, excluded)
+    *_, found = _exponentials(_logits(h_TxF[chunk], table_NxF)[0], excluded)
     return normalisers_T.at[chunk].set(found)
 
   chunks = -(-wanted_T.sum() // size)
-  return jax.lax.fori_loop(0, chunks, visit, jnp.zeros_like(h_TxD[:, 0]))
+  return jax.lax.fori_loop(0, chunks, visit, jnp.zeros(len(h_TxD), h_TxD.dtype))
 
 
 def _normalisers_and_gradients(
@@ -105,9 +132,11 @@ def _normalisers_and_gradients(
 
   def visit(gradient_FxN: jax.Array, chunk: tuple) -> tuple[jax.Array, tuple]:
     h, counted, excluded = chunk
-    exp, exp_sum, normaliser = _exponentials(h, table_NxF, excluded)
+    logits, shared = _logits(h, table_NxF)
+    exp, exp_sum, normaliser = _exponentials(logits, excluded)
+    h, exp = h.reshape(-1, h.shape[-1]), shared(exp)
     # Scale the narrow side of each product, not the [T, N] probabilities.
-    scale = (counted / exp_sum)[:, None]
+    scale = jnp.repeat(counted / exp_sum, len(h) // len(counted))[:, None]
     total = jnp.where(counted, normaliser, 0).sum()
     return gradient_FxN + (h * scale).T @ exp, (total, exp @ padded_NxD * scale)
 
@@ -119,7 +148,7 @@ def _normalisers_and_gradients(
   gradient_FxN = gradient_FxN[:, : len(bias_N)]
   h_gradient = shards.over(jax.lax.psum, h_gradient)
   return totals.sum(), (
-    h_gradient.reshape(-1, h_TxD.shape[-1])[: len(h_TxD)],
+    h_gradient.reshape(-1, *h_TxD.shape[1:])[: len(h_TxD)],
     gradient_FxN[:-1].T,
     gradient_FxN[-1],
   )
@@ -157,14 +186,17 @@ def softmax_loss(
   The loss and its gradients come from one pass over chunks of positions.
 
   Args:
-    h_TxD: The encoder's outputs.
+    h_TxD: The encoder's outputs; or [T, K, D], to score by the best of K.
     table_NxD: The items' output vectors.
     bias_N: Their biases.
     targets_T: The true items.
     counted_T: Which positions count, as booleans.
     excluded_TxW: Items to leave out of each softmax; never a counted target.
   """
-  true_T = (h_TxD * shards.take(table_NxD, targets_T)).sum(-1)
+  h_TxKxD = h_TxD.reshape(len(h_TxD), -1, h_TxD.shape[-1])
+  true_T = (
+    (h_TxKxD * shards.take(table_NxD, targets_T)[:, None]).sum(-1).max(-1)
+  )
   true_T += shards.take(bias_N, targets_T)
   total = _summed_normalisers(h_TxD, table_NxD, bias_N, counted_T, excluded_TxW)
   return total - jnp.where(counted_T, true_T, 0).sum()

@@ -88,7 +88,7 @@ class Trainer:
     self._lower = functools.partial(
       steps.train_steps.lower, model=model, rule=rule
     )
-    self._compiled: dict[tuple[int, ...], Any] = {}
+    self.compiled: dict[tuple[int, ...], Any] = {}
     self._unread: collections.deque[steps.Statistics] = collections.deque()
     self.state = steps.initial_state(weights, rule, self._mesh)
     self.best = _copied(self.state.weights)
@@ -166,17 +166,17 @@ class Trainer:
     )
     arguments = self.state, batches, rates, np.int32(count)
     shape = batches.items.shape
-    if shape not in self._compiled:
+    if shape not in self.compiled:
       self.wait()
       began = time.perf_counter()
-      self._compiled[shape] = self._lower(*arguments).compile()
+      self.compiled[shape] = self._lower(*arguments).compile()
       steps.require_room(
-        self._compiled[shape].memory_analysis().temp_size_in_bytes,
+        self.compiled[shape].memory_analysis().temp_size_in_bytes,
         "Lower --batch_size, --max_len or --negatives, in a new --workdir.",
       )
       self.record.compile_seconds += time.perf_counter() - began
       began = time.perf_counter()
-    self.state, statistics = self._compiled[shape](*arguments)
+    self.state, statistics = self.compiled[shape](*arguments)
     self._unread.append(jax.copy_to_host_async(statistics))
     self.record.steps += count
     self.record.open_seconds += time.perf_counter() - began

@@ -1,6 +1,7 @@
 import functools
 
 import jax
+import jax.test_util
 import numpy as np
 import pytest
 from scipy import special
@@ -46,4 +47,18 @@ def test_both_losses_match_loops_on_one_device_or_several(spread):
     expected[1, row] = special.logsumexp(logits[real]) - logits[row]
   np.testing.assert_allclose(
     [found, matching(VIEWS, VALID)], expected, atol=1e-5
+  )
+
+
+@pytest.mark.parametrize("spread", [lambda function: function, over_devices])
+def test_the_symmetric_gradient_matches_finite_differences(spread):
+  nce = spread(functools.partial(contrast.info_nce, temperature=2.0))
+  weights = np.arange(1.0, 7.0)
+
+  jax.test_util.check_grads(
+    jax.jit(lambda views: nce(views, VALID) @ weights),
+    (VIEWS,),
+    order=1,
+    modes=["rev"],
+    eps=1e-2,
   )

@@ -25,7 +25,8 @@ def problem(positions, items):
 @jax.value_and_grad
 def plain(arrays, targets, counted, excluded):
   h, table, bias = arrays
-  logits = jnp.where(excluded, -jnp.inf, h @ table.T + bias)
+  products = (h @ table.T).reshape(len(h), -1, len(table)).max(1)
+  logits = jnp.where(excluded, -jnp.inf, products + bias)
   each = optax.softmax_cross_entropy_with_integer_labels(logits, targets)
   # The factor checks that the hand-written gradient obeys the chain rule.
   return 3 * (each * counted).sum()
@@ -75,6 +76,13 @@ def test_loss_and_gradients_match_optax_over_several_chunks(excluding):
   found = fused(arrays, targets, counted, pack(excluded) if excluding else None)
 
   assert_same(found, plain(arrays, targets, counted, excluded & excluding))
+
+
+def test_the_best_of_several_intentions_scores_and_ties_share_the_gradient():
+  (h, table, bias), targets, counted, excluded = large()
+  arguments = (np.stack([h, h[::-1], h], 1), table, bias), targets, counted
+
+  assert_same(fused(*arguments, pack(excluded)), plain(*arguments, excluded))
 
 
 def test_logits_far_beyond_the_range_of_exp_are_exact():

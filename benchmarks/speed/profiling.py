@@ -1,0 +1,43 @@
+"""Splits compiled programs' time between matrix products and all the rest."""
+
+import collections
+from collections.abc import Callable
+import pathlib
+import re
+import tempfile
+from typing import Any
+
+import jax
+
+# These only hold other operations, whose time would count twice.
+_HOLDERS = "while", "call", "conditional"
+_PRODUCT = r" (?:dot|convolution)\(|__cublas"
+
+
+def _products(program: str) -> set[str]:
+  """Names the operations of an HLO text that are products, or fuse one."""
+  bodies = re.findall(r"^%(\S+) .*\{\n((?:  .*\n)+)", program, re.MULTILINE)
+  fused = {name for name, body in bodies if re.search(_PRODUCT, body)}
+  return {
+    name
+    for name, rest in re.findall(r"%(\S+) =(.*)", program)
+    if re.search(_PRODUCT, rest)
+    or fused & {*re.findall(r"calls=%([\w.-]+)", rest)}
+  }
+
+
+def seconds(work: Callable[[], Any], program: Any) -> tuple[float, float]:
+  """Profiles `work`, which runs this compiled program: products, and all."""
+  with tempfile.TemporaryDirectory() as folder:
+    with jax.profiler.trace(folder):
+      work()
+    (path,) = pathlib.Path(folder).rglob("*.xplane.pb")
+    planes = jax.profiler.ProfileData.from_file(str(path)).planes
+  spent: collections.Counter[str] = collections.Counter()
+  for line in (line for plane in planes for line in plane.lines):
+    for event in line.events:
+      name = dict(event.stats).get("hlo_op")
+      if name and not name.startswith(_HOLDERS):
+        spent[name] += event.duration_ns / 1e9
+  products = _products(program.as_text())
+  return sum(spent[name] for name in products), spent.total()
