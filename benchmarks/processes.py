@@ -5,6 +5,7 @@ from concurrent import futures
 import contextlib
 import multiprocessing
 import os
+import pkgutil
 import re
 import subprocess
 import sys
@@ -20,9 +21,9 @@ _COMPILED = re.compile(r"Finished XLA compilation of .* in ([\d.e-]+) sec")
 _held: Any = None
 
 
-def _build(kind: Callable[..., Any], *arguments: Any) -> None:
+def _build(kind: str, *arguments: Any) -> None:
   global _held
-  _held = kind(*arguments)
+  _held = pkgutil.resolve_name(kind)(*arguments)
 
 
 def _ask(method: str, *arguments: Any) -> Any:
@@ -40,9 +41,9 @@ def elsewhere(function: Callable[..., Any], *given: Any, **named: Any) -> Any:
 
 
 class Worker(contextlib.AbstractContextManager):
-  """Builds an object in another process, and calls its methods there."""
+  """Builds a `module:Class` in another process, and calls its methods there."""
 
-  def __init__(self, kind: Callable[..., Any], *arguments: Any):
+  def __init__(self, kind: str, *arguments: Any):
     self._process = _process()
     self._process.submit(_build, kind, *arguments).result()
 

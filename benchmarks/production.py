@@ -12,20 +12,18 @@ import http.client
 import json
 import pathlib
 import subprocess
-import sys
 import tempfile
 import time
 from typing import Any
 
 import numpy as np
 
+from benchmarks import processes
 import ppd_jax
-from ppd_jax import runs
 from ppd_jax.data import reindexing, sources
 from ppd_jax.data.options import ReadSettings
 from ppd_jax.data.store import EventStore
 from ppd_jax.evaluation import metrics
-from ppd_jax.evaluation.scorers import ModelScorer
 
 _REFRESHES = 10
 
@@ -96,13 +94,12 @@ def cold(folder: pathlib.Path, log: str, attributes: str) -> None:
     run = ppd_jax.fit(
       events, folder / name, items=items, protocol="leave_one_out", hazard=0
     ).run
-    ranker = runs.ranker_for(run.model, run.weights)
-    scorer, test = ModelScorer(run.model, run.weights), run.split.test
+    (ranker, scorer), test = run.tested(), run.split.test
     unseen = hidden[test.targets.items[test.targets.starts]]
     warm = metrics.evaluate(ranker, scorer, test[~unseen]).summary()
     asked = test[unseen]
-    hits = ranker(
-      scorer, asked.histories, 10, permitted=hidden, targets=asked.targets
+    hits = dataclasses.replace(ranker, permitted=hidden)(
+      scorer, asked.histories, 10, targets=asked.targets
     ).hits
     figures = hits.any(1).mean(), 10 / hidden.sum(), warm["ndcg@10"]
     print(f"| {name} | {' | '.join(f'{x:.4f}' for x in figures)} |", flush=True)
@@ -132,7 +129,7 @@ def serve(workdir: str, seconds: float) -> None:
       )
     return found
 
-  command = [sys.executable, "-m", "ppd_jax.main", "serve", "--port=0"]
+  command = [*processes.PPD_JAX, "serve", "--port=0"]
   command.append(f"--workdir={workdir}")
   print(
     "| Clients | Median, ms | 99th percentile | Requests a second | Wrong |"

@@ -119,6 +119,12 @@ class Run:
   def split(self) -> splits.Split:
     return splits.split_events(self.store, self.config.split)
 
+  def tested(self) -> tuple[Ranker, ModelScorer]:
+    """What ranks with the weights from before any refit."""
+    return ranker_for(self.model, self.weights), ModelScorer(
+      self.model, self.weights
+    )
+
   @functools.cached_property
   def served(self) -> ModelScorer:
     return ModelScorer(self.model, self.served_weights)

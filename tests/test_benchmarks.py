@@ -1,3 +1,4 @@
+import subprocess
 import sys
 
 import jax
@@ -5,7 +6,6 @@ import jax.numpy as jnp
 import pytest
 
 from benchmarks import pages, processes
-from benchmarks.speed import __main__ as speed
 from benchmarks.speed import flops, rounds
 from ppd_jax.errors import UserError
 
@@ -46,12 +46,14 @@ def test_a_failed_command_gives_no_timing():
 
 
 @pytest.mark.slow
-def test_the_benchmark_writes_its_table(tmp_path, monkeypatch):
-  monkeypatch.setattr("os.environ", dict(speed.os.environ))
-  page = tmp_path / "page.md"
-  page.write_text("<!-- models -->\n<!-- end -->")
+def test_the_benchmark_times_and_profiles_a_model():
+  command = "-m", "benchmarks.speed", "models", "--logs=0.02x", "--only=sasrec"
 
-  speed.main(["models", "--logs=0.02x", "--only=sasrec", f"--write={page}"])
+  printed = subprocess.check_output([sys.executable, *command], text=True)
 
-  (row,) = (line for line in page.read_text().splitlines() if "sasrec" in line)
-  assert float(row.split("|")[2].replace(",", "")) > 0
+  header, _, row = (
+    line.split(" | ") for line in printed.splitlines() if line.startswith("|")
+  )
+  cells = dict(zip(header, row, strict=True))
+  assert float(cells["ms a step"].replace(",", "")) > 0
+  assert 0 < int(cells["Time in products"].rstrip("%")) < 100

@@ -195,7 +195,7 @@ def _traced_steps(variant, **changes):
   batch = batches.windows(batcher.histories[:2], 8, model.earlier_words)
   weights, spec = meshes.place(weights, mesh), jax.P(DATA, MODEL)
   trace = scorers.answer_on_mesh.trace
-  return [*traced, trace(model, scorers.scores, weights, batch, spec)]
+  return [*traced, trace(model, scorers.scores, weights, batch, mesh, spec)]
 
 
 @two_devices

@@ -183,7 +183,7 @@ def test_ids_and_titles_stay_text(trained):
     assert f"{SPELLED_OUT}i0" in text
     assert not set(text) & set("\x1b\x9b\u202e")
   svg = ElementTree.fromstring(
-    drawing.timeline_svg(story_of(recommender, user))
+    drawing.fill("timeline.html", story=story_of(recommender, user))
   )
   assert svg[0].text.endswith(f"{SPELLED_OUT}u001")
 

@@ -60,6 +60,8 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
   flags.parts = flags.parts or list(_PARTS)
   if "rectools" in flags.parts and not flags.rectools:
     parser.error("give --rectools, or name the other parts")
+  if flags.only and flags.write:
+    parser.error("--only would put part of a table in place of the whole")
   return flags
 
 
@@ -95,6 +97,8 @@ def _run(flags: argparse.Namespace, folder: pathlib.Path) -> None:
     for cache in ("JAX_COMPILATION_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"):
       os.environ[cache] = str(scratch / cache.lower())
     tables = _PARTS[name].measure(flags, scratch)
+    if not tables:
+      raise UserError(f"--only names none of the {name}.")
     markdown = "\n".join(table.markdown() for table in tables)
     print(markdown, flush=True)
     if flags.write:
@@ -105,7 +109,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
   flags = _parse(arguments)
   # The sides share one GPU, most of which JAX would claim at once.
   os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-  os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
   with tempfile.TemporaryDirectory() as folder:
     try:
       _run(flags, pathlib.Path(folder))

@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Callable, Iterator
 import contextlib
 import json
+import os
 import pathlib
 import statistics
 import subprocess
@@ -16,6 +17,7 @@ from benchmarks import logs, processes
 from benchmarks.speed import rounds, sides
 from ppd_jax.errors import UserError
 from ppd_jax.experiments.flagfiles import as_flags
+from ppd_jax.parallel import allocator
 from ppd_jax.reports.tabular import Table
 
 _SPLIT = {"protocol": "leave_one_out", "min_count": 5}
@@ -46,6 +48,7 @@ def _rectools(
     stdin=subprocess.PIPE,
     stdout=subprocess.PIPE,
     text=True,
+    env=os.environ | allocator.AS_VARIABLES,
   ) as process:
 
     def ask(*request: Any) -> Any:
@@ -61,7 +64,7 @@ def _rectools(
     yield ask
 
 
-class _Served:
+class Served:
   """A barely trained run, since the weights' values change no timing."""
 
   def __init__(self, data: str, values: dict[str, Any]):
@@ -93,7 +96,7 @@ def _training(
 ) -> tuple[float, float, str]:
   """Each side's targets a second, and a sentence on what they took."""
   settings = values | {"model": "sasrec"}
-  with processes.Worker(sides.Ours, log, settings, 0, flags.steps) as ours:
+  with processes.Worker(sides.OURS, log, settings, 0, flags.steps) as ours:
     both = {"ours": ours, "theirs": theirs}
     found = rounds.in_turn(both, flags.rounds, "round")
     peaks = (rounds.mebibytes(side("peak_bytes")) for side in both.values())
@@ -113,7 +116,9 @@ def _recommending(flags: argparse.Namespace, theirs: Any) -> Iterator[dict]:
   with contextlib.ExitStack() as stack:
     every = {
       name: stack.enter_context(
-        processes.Worker(_Served, flags.movielens, values | {"model": name})
+        processes.Worker(
+          f"{__name__}:Served", flags.movielens, values | {"model": name}
+        )
       )
       for name, values in models.items()
     } | {"theirs": theirs}
@@ -136,8 +141,8 @@ def _time_to_accuracy(data: str, folder: pathlib.Path, epoch: float) -> dict:
   ).seconds
   metrics = json.loads((folder / "quick" / "metrics.json").read_text())
   work = (
-    f"From a cold start to a test NDCG@10 of {metrics['test']['ndcg@10']:.4f}, "
-    "against three epochs, s"
+    f"Seconds to a test NDCG@10 of {metrics['test']['ndcg@10']:.4f}, against "
+    "three epochs at RecTools' rate"
   )
   return _row(work, seconds, 3 * epoch, 3 * epoch / seconds)
 

@@ -64,12 +64,12 @@ def measure(flags: argparse.Namespace, _: pathlib.Path) -> list[Table]:
       return stack.enter_context(processes.Worker(*recipe))
 
     ours = {
-      name: worker(sides.Ours, log, values, _WARM_UP, flags.steps)
+      name: worker(sides.OURS, log, values, _WARM_UP, flags.steps)
       for name, values in ((_FULL, paper), (_CAUSAL, _SHAPE))
     }
     starts = {name: side("start") for name, side in ours.items()}
     rivals = {
-      name: worker(sides.Reference, starts[_FULL], name == _COMPILED)
+      name: worker(sides.TORCH, starts[_FULL], name == _COMPILED)
       for name in ([_EAGER] if flags.skip_compile else [_EAGER, _COMPILED])
     }
     workers = rivals | ours
@@ -98,7 +98,7 @@ def measure(flags: argparse.Namespace, _: pathlib.Path) -> list[Table]:
       "ms a step": rounds.figure(1000 * step),
       "Targets a second": f"{rate:,.0f}",
       "Against torch": f"{rounds.figure(rate / best)}x",
-      "Share of matmul": f"{flops / step / max(matmuls.values()):.0%}",
+      "Useful FLOP/s over matmul": f"{flops / step / max(matmuls.values()):.0%}",
       "Last loss": f"{found[name][-1].loss:.3f}",
       "Compiling, s": f"{compiling[name]:.0f}",
       "Peak MiB": rounds.mebibytes(peaks[name]),

@@ -15,7 +15,7 @@ def _row(
 ) -> dict[str, str]:
   print(model, file=sys.stderr)
   values = {"model": model}
-  with processes.Worker(sides.Ours, log, values, 0, flags.steps) as side:
+  with processes.Worker(sides.OURS, log, values, 0, flags.steps) as side:
     found = [side("round") for _ in range(flags.rounds)]
     step, peak = rounds.step_seconds(found), side("peak_bytes")
     return {

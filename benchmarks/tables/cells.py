@@ -10,6 +10,7 @@ import subprocess
 import sys
 from typing import Any, Self
 
+from benchmarks import logs, processes
 from benchmarks.tables.definitions import DataSet, Definition, Row
 from benchmarks.tables.measured import Result
 from ppd_jax.cli import parsing
@@ -85,10 +86,10 @@ class Cell:
     values = self.values | {"workdir": workdir}
     if log is not None:
       values["data"] = log
-    if log is not None and log.endswith(".txt"):
+    if log is not None and logs.reading(log):
       # Prepared sequences have no columns or times for such flags to act on.
       values = {k: v for k, v in values.items() if k not in RAW_ONLY}
-      values["format"] = "sequences"
+      values |= logs.reading(log)
     return as_flags(values | ({"max_minutes": minutes} if minutes else {}))
 
   def train(
@@ -98,7 +99,7 @@ class Cell:
     workdir = self.workdir(root, minutes)
     arguments = self.arguments(workdir, log, minutes)
     print(f"ppd-jax {shlex.join(arguments)}", file=sys.stderr, flush=True)
-    command = [sys.executable, "-m", "ppd_jax.main", *arguments]
+    command = [*processes.PPD_JAX, *arguments]
     # Standard output is kept for the table.
     if status := subprocess.run(command, stdout=2).returncode:
       raise UserError(f"Training ended with status {status}.")

@@ -12,7 +12,6 @@ import numpy as np
 from ppd_jax import files, runs
 from ppd_jax.errors import UserError
 from ppd_jax.evaluation import metrics, significance
-from ppd_jax.evaluation.scorers import ModelScorer
 from ppd_jax.experiments import folders, metric_names, systems
 from ppd_jax.experiments.comparison import Comparison, Row, Test
 from ppd_jax.experiments.systems import Entry, System
@@ -126,8 +125,7 @@ def _per_user(system: System, split: str, metric: str) -> np.ndarray:
     held_out = run.split.test if split == "test" else run.split.validation
     assert held_out is not None
     evaluation = metrics.evaluate(
-      runs.ranker_for(run.model, run.weights),
-      ModelScorer(run.model, run.weights),
+      *run.tested(),
       held_out,
       negatives=metrics.sample_negatives(
         held_out, run.store.num_items, run.config.split

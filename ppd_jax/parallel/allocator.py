@@ -4,8 +4,13 @@ import ctypes
 import os
 import platform
 
-# From glibc's malloc.h.
-_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_MAX = -1, -2, -4
+# Each option's variable, its number in glibc's malloc.h, and our value.
+_OPTIONS = (
+  ("MALLOC_MMAP_MAX_", -4, 0),
+  ("MALLOC_TOP_PAD_", -2, 2**26),
+  ("MALLOC_TRIM_THRESHOLD_", -1, 2**30),
+)
+AS_VARIABLES = {name: str(value) for name, _, value in _OPTIONS}
 
 
 def keep_freed_memory() -> None:
@@ -15,7 +20,5 @@ def keep_freed_memory() -> None:
   """
   tuned = any(name.startswith("MALLOC_") for name in os.environ)
   if platform.libc_ver()[0] == "glibc" and not tuned:
-    mallopt = ctypes.CDLL(None).mallopt
-    mallopt(_M_MMAP_MAX, 0)
-    mallopt(_M_TOP_PAD, 2**26)
-    mallopt(_M_TRIM_THRESHOLD, 2**30)
+    for _, option, value in _OPTIONS:
+      ctypes.CDLL(None).mallopt(option, value)

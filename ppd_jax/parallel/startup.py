@@ -20,6 +20,7 @@ def prepare() -> None:
     cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     folder = os.path.join(cache, "ppd_jax", "compiled")
     jax.config.update("jax_compilation_cache_dir", folder)
+  if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
   flags = os.environ.get("XLA_FLAGS", "")
   if "vector_width" not in flags:

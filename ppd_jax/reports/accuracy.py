@@ -7,7 +7,6 @@ import numpy as np
 
 from ppd_jax import runs
 from ppd_jax.evaluation import metrics, results, significance, splice
-from ppd_jax.evaluation.scorers import ModelScorer
 
 _MOST_USERS = 50_000
 _GROUPS = 5
@@ -69,8 +68,7 @@ def measure(run: runs.Run) -> Accuracy | None:
   held_out = everyone.sample(_MOST_USERS)
   sampled: dict[str, Any] = {name: held_out}
   split = dataclasses.replace(run.split, **sampled)
-  ranker = runs.ranker_for(run.model, run.weights)
-  scorer = ModelScorer(run.model, run.weights)
+  ranker, scorer = run.tested()
   found = results.evaluate_all(run.config, run.store, split, ranker, scorer)
   main = {key: each.per_user[metrics.MAIN] for key, each in found.items()}
   model_U = main.pop("model")

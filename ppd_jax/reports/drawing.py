@@ -6,7 +6,6 @@ from typing import Any
 
 import jinja2
 
-from ppd_jax.reports.stories import Story
 from ppd_jax.reports.text import printable
 
 
@@ -41,8 +40,3 @@ _TEMPLATES.filters.update(ticks=ticks, shown=format)
 
 def fill(template: str, **values: Any) -> str:
   return _TEMPLATES.get_template(template).render(values)
-
-
-def timeline_svg(story: Story) -> str:
-  """The page's drawing of a story, which also stands alone as an SVG file."""
-  return fill("timeline.html", story=story) + "\n"

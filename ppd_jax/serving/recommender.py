@@ -212,8 +212,7 @@ class Recommender:
       )
     if test is not None:
       config = Config.of(config.flat() | {"test": test})
-    ranker = runs.ranker_for(run.model, run.weights)
-    scorer = ModelScorer(run.model, run.weights)
+    ranker, scorer = run.tested()
     found = results.results(config, run.store, run.split, ranker, scorer)
     if splice:
       _, held_out = results.reported_split(config, run.split)
@@ -258,8 +257,9 @@ class Recommender:
   @functools.cached_property
   def _for_one(self) -> tuple[Ranker, ModelScorer]:
     """A lone history is quickest on one device, if the whole table is there."""
-    whole = self.run.model.task.table_shards == 1
-    scorer = dataclasses.replace(self.run.served, one_device=whole)
+    if self.run.model.task.table_shards > 1 or self._ranker.mesh.size == 1:
+      return self._ranker, self.run.served
+    scorer = dataclasses.replace(self.run.served, one_device=True)
     return dataclasses.replace(self._ranker, mesh=scorer.mesh), scorer
 
   @functools.cached_property

@@ -20,7 +20,7 @@ from ppd_jax.errors import UserError
 from ppd_jax.models import cold_items
 from ppd_jax.models.base import Model
 from ppd_jax.parallel import hosts
-from ppd_jax.training import refresh
+from ppd_jax.training import inheriting
 
 _log = logging.getLogger(__name__)
 
@@ -52,15 +52,18 @@ class Job:
           "--init_from is never changed, so give a new --workdir."
         )
       old = runs.Run.open(init_from, values.get("table_shards"))
-      values, described = refresh.inherit(old, source, values), old.descriptions
+      values, described = (
+        inheriting.inherit(old, source, values),
+        old.descriptions,
+      )
     config = Config.of(values)
     if not (config.train.epochs or old):
       raise UserError("--epochs must be at least 1, except with --init_from.")
     if items is not None:
       described = described.updated(items, encoding, columns)
     if old:
-      store = refresh.read_events(old, source, config.read)
-      if not refresh.can_judge(old, store, config):
+      store = inheriting.read_events(old, source, config.read)
+      if not inheriting.can_judge(old, store, config):
         values.pop("judged_after", None)
         config = Config.of(values)
     else:

@@ -115,13 +115,12 @@ def _summed_gradients(
   params = weights["params"]
 
   def objective(params: Any, nudges: Any, batch: Batch) -> tuple[Any, Any]:
-    with jax.default_matmul_precision(rule.precision):
-      (loss, statistics), found = model.apply(
-        weights | {"params": params, "nudges": nudges},
-        batch,
-        method="objective",
-        mutable=["read"] if rule.sparse else [],
-      )
+    (loss, statistics), found = model.apply(
+      weights | {"params": params, "nudges": nudges},
+      batch,
+      method="objective",
+      mutable=["read"] if rule.sparse else [],
+    )
     statistics = {**statistics, "loss": Average(loss, batch.counted.sum())}
     return loss, (statistics, found.get("read", {}))
 
@@ -131,9 +130,11 @@ def _summed_gradients(
     if rule.sparse:
       _, (_, read) = jax.eval_shape(objective, params, {}, batch)
       nudges = sparse_rows.nudges(params, read)
-    (dense, nudged), (statistics, read) = jax.grad(
-      objective, (0, 1), has_aux=True
-    )(params, nudges, batch)
+    # Around the gradient, since hand-written ones are traced after the loss.
+    with jax.default_matmul_precision(rule.precision):
+      (dense, nudged), (statistics, read) = jax.grad(
+        objective, (0, 1), has_aux=True
+      )(params, nudges, batch)
     dense = sparse_rows.without_tables(dense) if rule.sparse else dense
     return (dense, statistics), (read, nudged)
 
