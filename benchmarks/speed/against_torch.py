@@ -98,7 +98,7 @@ def measure(flags: argparse.Namespace, _: pathlib.Path) -> list[Table]:
       "ms a step": rounds.figure(1000 * step),
       "Targets a second": f"{rate:,.0f}",
       "Against torch": f"{rounds.figure(rate / best)}x",
-      "Useful FLOP/s over matmul": f"{flops / step / max(matmuls.values()):.0%}",
+      "Useful over matmul": f"{flops / step / max(matmuls.values()):.0%}",
       "Last loss": f"{found[name][-1].loss:.3f}",
       "Compiling, s": f"{compiling[name]:.0f}",
       "Peak MiB": rounds.mebibytes(peaks[name]),
