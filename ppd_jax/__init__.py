@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 from ppd_jax.errors import UserError
 
 if TYPE_CHECKING:
-  from ppd_jax.api import Recommender, compare, fit, load, prepare, tune
+  from ppd_jax.api import Recommender, compare, fit, load, tune
+  from ppd_jax.data.preparing import prepare
 
 __all__ = [
   "Recommender",
@@ -20,7 +21,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-  # JAX is imported on first use, so that `--help` answers at once.
+  # JAX is imported on first use, so `--help` and `prepare` never wait for it.
   if name in __all__:
-    return getattr(importlib.import_module("ppd_jax.api"), name)
+    home = "data.preparing" if name == "prepare" else "api"
+    return getattr(importlib.import_module(f"ppd_jax.{home}"), name)
   raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

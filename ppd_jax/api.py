@@ -9,7 +9,6 @@ import weakref
 
 from ppd_jax import runs, terminal
 from ppd_jax.config import MeshSettings
-from ppd_jax.data.preparing import prepare as prepare
 from ppd_jax.experiments import comparing, space
 from ppd_jax.experiments.comparison import Comparison
 from ppd_jax.experiments.folders import Named

@@ -61,7 +61,9 @@ def _commands(data: str, folder: pathlib.Path) -> dict[str, _Command]:
       given | into("export"), f"{loaded}.export({twin + '_export'!r})"
     ),
     "serve": _Command(given | {"port": 0}, f"{loaded}.serve(port=0)", "Ready"),
-    "compare": _Command(given, f"compare({run!r})"),
+    "compare": _Command(
+      {"workdir": f"{run},{twin}"}, f"compare({run!r}, {twin!r})"
+    ),
     "tune": _Command(
       log | _SMALL | {"workdir": folder / "study", "grid": "weight_decay=0.05"},
       f"tune({data!r}, {twin + '_study'!r}, "
