@@ -95,8 +95,7 @@ def measure(flags: argparse.Namespace, _: pathlib.Path) -> list[Table]:
     )
     return {
       "Side": name,
-      "ms a step": rounds.figure(1000 * step),
-      "Targets a second": f"{rate:,.0f}",
+      **rounds.pace(found[name]),
       "Against torch": f"{rounds.figure(rate / best)}x",
       "Useful over matmul": f"{flops / step / max(matmuls.values()):.0%}",
       "Last loss": f"{found[name][-1].loss:.3f}",

@@ -20,8 +20,7 @@ def _row(
     step, peak = rounds.step_seconds(found), side("peak_bytes")
     return {
       "Model": model,
-      "ms a step": rounds.figure(1000 * step),
-      "Targets a second": f"{rounds.targets_a_second(found):,.0f}",
+      **rounds.pace(found),
       "Share of matmul": f"{side('flops') / step / side('matmul_flops'):.0%}",
       "Time in products": f"{side('share_in_products'):.0%}",
       "Building batches": f"{side('batch_seconds') / step:.0%}",

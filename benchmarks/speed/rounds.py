@@ -41,6 +41,14 @@ def figure(value: float) -> str:
   return f"{value:,.{np.clip(2 - np.floor(np.log10(value + 1e-9)), 0, 2):.0f}f}"
 
 
+def pace(rounds: Sequence[Round]) -> dict[str, str]:
+  """The columns that every table of steps begins with."""
+  return {
+    "ms a step": figure(1000 * step_seconds(rounds)),
+    "Targets a second": f"{targets_a_second(rounds):,.0f}",
+  }
+
+
 def mebibytes(count: int) -> str:
   return f"{count / 2**20:,.0f}"
 
