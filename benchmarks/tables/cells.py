@@ -20,6 +20,8 @@ from ppd_jax.experiments.flagfiles import as_flags, spelt
 
 # Relative, as are the flagfiles that these include.
 FLAGS = pathlib.Path("launch/flags/paper")
+# Statistics of the epoch that was kept, which a table may show as metrics.
+_FROM_CURVES = ("share_kept",)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,6 +110,8 @@ class Cell:
     training, scores = metrics["train"], metrics[self.split]
     if scores is None:
       raise UserError(f"Its flags leave the {self.split} split unscored.")
+    best = (training["curves"] or [{}])[training["best_epoch"] - 1]
+    scores |= {name: best[name] for name in _FROM_CURVES if name in best}
     return {
       "scores": {name: round(value, 6) for name, value in scores.items()},
       "seconds": round(training["seconds"], 1),
@@ -127,4 +131,6 @@ def hardware() -> str:
     "print(jax.device_count(), 'x', jax.devices()[0].device_kind)"
   )
   found = subprocess.check_output([sys.executable, "-c", script], text=True)
-  return found.strip().replace("x cpu", "CPU cores")
+  count, kind = found.strip().split(" x ", 1)
+  cores = f"{count} CPU core{'s' * (count != '1')}"
+  return cores if kind == "cpu" else f"{count} x {kind}"

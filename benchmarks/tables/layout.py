@@ -66,6 +66,7 @@ def _training(cell: Cell, result: Result | None) -> str:
   if result is None:
     return "not run"
   text = tabular.duration(result["seconds"], result["cut_short"])
-  if result["cut_short"]:
-    text += f" at {result['epochs']} epoch{'s' * (result['epochs'] != 1)}"
+  if epochs := result["epochs"]:
+    text += " at" if result["cut_short"] else ","
+    text += f" {epochs} epoch{'s' * (epochs != 1)}"
   return text if cell.gave(result) else f"{text}, with earlier flags"

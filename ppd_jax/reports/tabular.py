@@ -168,6 +168,8 @@ class Tabulated:
 
 
 def metric_name(key: str) -> str:
+  if key == "share_kept":
+    return "Share kept"
   return key.upper().replace("SAMPLED_", "Sampled ")
 
 
