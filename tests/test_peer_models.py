@@ -227,16 +227,36 @@ def test_disentangling_is_the_norm_of_each_weighted_event():
 
   @jax.jit
   def both(z):
-    found, variables = module.init_with_output(jax.random.key(0), z, batch, 4)
-    inner = {"params": variables["params"]["IntentionWeights_0"]}
-    return found, intentions.IntentionWeights(3, 4).apply(inner, z, batch)
+    found, variables = module.init_with_output(
+      jax.random.key(0), z, batch, method="every_event"
+    )
+    inner = {"params": variables["params"]["weights"]}
+    weights = intentions.IntentionWeights(3, 4).apply(inner, z, batch, 1)
+    return found, weights[:, 0].mT
 
-  found, weights = map(np.asarray, both(z))
+  found, weights = map(np.asarray, both(z[:, None]))
 
   assert weights.sum() == pytest.approx(1) and not weights[..., 0].any()
   weighted = torch.tensor(weights[..., None] * z[:, None])
   expected = torch.nn.functional.layer_norm(weighted, [6], eps=1e-5)
   np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("variant", ["iocrec", "dssrec"])
+def test_one_pass_gives_each_prefix_the_forecast_that_it_gets_alone(
+  trained, variant
+):
+  run, size = trained(variant).run, len(HISTORY)
+  whole = rows_of([HISTORY])._replace(seeds=None)
+  apart = rows_of([HISTORY[: n + 1] for n in range(size)])._replace(seeds=None)
+
+  @jax.jit
+  def both(weights):
+    model = run.model.bind(weights)
+    at_once = model.encode(model.items(whole.items), whole, logs.MAX_LEN)
+    return at_once[0, -size:], model.query(apart)
+
+  np.testing.assert_allclose(*both(run.weights), atol=1e-4)
 
 
 def test_iocrec_scores_by_the_best_intention_and_sums_its_modules(trained):

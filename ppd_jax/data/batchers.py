@@ -14,6 +14,9 @@ from ppd_jax.data.batches import Batch, gather, item_sets, row_lengths, windows
 from ppd_jax.data.histories import Histories
 from ppd_jax.errors import UserError
 
+# A short run may compile a row length that it hardly repays.
+_USUAL_EPOCHS = 10
+
 
 class _Part(NamedTuple):
   """Some rows of one step's batch."""
@@ -206,7 +209,7 @@ class _BucketBatcher(Batcher):
     """One set for all epochs, whose longest holds any prefix."""
     lengths = self._sample(np.random.default_rng(0))[0].lengths
     longest = self.histories.lengths.max() - 1
-    return row_lengths(np.append(lengths, longest), self.max_len)
+    return row_lengths(np.append(lengths, longest), self.max_len, _USUAL_EPOCHS)
 
   def _bucket(self, prefixes: Histories) -> np.ndarray:
     return np.searchsorted(self._row_lengths[:-1], prefixes.lengths)

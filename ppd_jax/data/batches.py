@@ -13,7 +13,7 @@ from ppd_jax.data.histories import Histories
 # makes noisy gradients, and one for each row takes longer than the model.
 ROWS_SHARING_A_SAMPLE = 4
 
-# A new row length costs a compilation; it must save this many slots a pass.
+# A new row length costs a compilation; it must save this many slots.
 _SLOTS_WORTH_COMPILING = 200_000
 
 
@@ -94,14 +94,17 @@ def windows(histories: Histories, length: int, words: int = 0) -> Batch:
   return gather(window, events_BxL, positions_BxL, positions_BxL >= 0, earlier)
 
 
-def row_lengths(lengths: np.ndarray, max_len: int) -> np.ndarray:
+def row_lengths(
+  lengths: np.ndarray, max_len: int, passes: int = 1
+) -> np.ndarray:
   """Chooses a few row lengths, ascending, that hold such histories tightly."""
   longest = min(int(lengths.max(initial=1)), max_len)
   ladder = [max_len]
-  while ladder[-1] >= 10:
+  while ladder[-1] >= 6:
     ladder.append(-(-ladder[-1] // 2))
   chosen = [min(rung for rung in ladder if rung >= longest)]
   for rung in ladder:
-    if (chosen[-1] - rung) * np.sum(lengths <= rung) >= _SLOTS_WORTH_COMPILING:
+    saved = passes * (chosen[-1] - rung) * np.sum(lengths <= rung)
+    if saved >= _SLOTS_WORTH_COMPILING:
       chosen.append(rung)
   return np.array(chosen[::-1])

@@ -70,10 +70,10 @@ class CoSeRec(TransformerModel):
   def features(self, views: Batch) -> jax.Array:
     """Returns [V, K, any] vectors to contrast; K is 1 for whole sequences."""
     length = views.items.shape[1]
-    z_VxLxD = self.transformer(self.embed(views.items), views, length)
+    z = self.transformer(self.embed(views.items), views, length)[:, None]
     if self.settings.contrast == "intention":
-      return flattened(self.disentangle(z_VxLxD, views, length), views)
-    return flattened(z_VxLxD[:, None], views)
+      z = self.disentangle.every_event(z, views)
+    return flattened(z, views)
 
   def views(self, batch: Batch) -> Batch:
     """Returns an edit of every row, and then another."""
@@ -121,7 +121,7 @@ class CL4SRec(CoSeRec):
   """Contrasts the last states of two views, made by different edits."""
 
   def features(self, views: Batch) -> jax.Array:
-    if self.settings.contrast == "intention":
+    if self.settings.contrasts_every_event:
       return super().features(views)
     return self.transformer(self.embed(views.items), views, 1)
 

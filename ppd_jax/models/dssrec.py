@@ -1,6 +1,6 @@
 """DSSRec (Ma et al. 2020).
 
-Shapes: B rows, L slots, K intentions, M = B K, D features.
+Shapes: B rows, L slots, T prefixes, K intentions, M = B K, D features.
 """
 
 import jax
@@ -19,7 +19,8 @@ class DSSRec(TransformerModel):
   """Pools K intentions, each of which must also recognise its own future.
 
   Departures: the item loss is the shared one, by the best intention, where the
-  paper's uses the batch's targets; past and future are two parts of the prefix.
+  paper's uses the batch's targets; past and future are two parts of a row,
+  whose loss is weighted by its number of targets.
   """
 
   settings: DSSRecSettings
@@ -39,18 +40,20 @@ class DSSRec(TransformerModel):
     )
     self.norm = layers.LayerNorm()
 
-  def pooled(self, x_BxLxD: jax.Array, batch: Batch) -> jax.Array:
+  def pooled(self, x_BxLxD: jax.Array, batch: Batch, queries: int) -> jax.Array:
+    """Returns [B, T, K, D], for the prefix that ends at each last slot."""
     z_BxLxD = self.transformer(x_BxLxD, batch, x_BxLxD.shape[1])
-    return self.weights(z_BxLxD, batch) @ z_BxLxD
+    weights_BxTxLxK = self.weights(z_BxLxD[:, None], batch, queries)
+    return jnp.einsum("btlk,bld->btkd", weights_BxTxLxK, z_BxLxD)
 
   def encode(self, x_BxLxD: jax.Array, batch: Batch, queries: int) -> jax.Array:
-    return self.norm(self.pooled(x_BxLxD, batch) + self.offsets[0])[:, None]
+    return self.norm(self.pooled(x_BxLxD, batch, queries) + self.offsets[0])
 
   def objective(self, batch: Batch) -> tuple[jax.Array, dict[str, Average]]:
     s = self.settings
     loss, _ = super().objective(batch)
     halves = past_and_future(batch)
-    pooled_BxKxD = self.pooled(self.items(halves.items), halves)
+    pooled_BxKxD = self.pooled(self.items(halves.items), halves, 1)[:, 0]
     past_MxD, future_MxD = self.norm(
       pooled_BxKxD.reshape(2, -1, s.intentions, s.dim) + self.offsets
     ).reshape(2, -1, s.dim)
@@ -61,8 +64,9 @@ class DSSRec(TransformerModel):
     )
     quota = augmentations.share_of(jnp.isfinite(every).sum(), s.confident_share)
     easy_M = valid_M & ((every < each_M[:, None]).sum(-1) < quota)
-    matching = jnp.where(easy_M, each_M, 0).sum()
-    return loss + matching, {"matching": Average(matching, easy_M.sum())}
+    easy_BxK = jnp.where(easy_M, each_M, 0).reshape(-1, s.intentions)
+    loss += easy_BxK.sum(-1) @ batch.counted.sum(-1)
+    return loss, {"matching": Average(easy_BxK.sum(), easy_M.sum())}
 
 
 def past_and_future(batch: Batch) -> Batch:

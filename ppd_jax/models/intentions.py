@@ -1,14 +1,32 @@
 """Splits a history among K intentions (Ma et al. 2020).
 
+Each of a row's last T slots ends a prefix, which is treated as a history of its
+own. Encoded events are [B, T, L, D], or [B, 1, L, D] from a causal encoder,
+which gives every prefix the same ones.
+
 Shapes: B rows, L slots, K intentions, D features.
 """
 
 from flax import linen as nn
 import jax
+import jax.numpy as jnp
+import numpy as np
 
 from ppd_jax.data.batches import Batch
 from ppd_jax.models import layers
 from ppd_jax.ops import attention
+
+
+def prefixes(batch: Batch, queries: int) -> jax.Array:
+  """Returns [B, T, L]: the events of each prefix."""
+  return layers.visibility(batch.positions, causal=True)[:, -queries:]
+
+
+def at_ends(values_BxTxLx: jax.Array, queries: int) -> jax.Array:
+  """Returns [B, T, ...]: the value of each prefix's own last event."""
+  if values_BxTxLx.shape[1] == 1:
+    return values_BxTxLx[:, 0, -queries:]
+  return values_BxTxLx[:, np.arange(queries), np.arange(-queries, 0)]
 
 
 class IntentionWeights(nn.Module):
@@ -18,25 +36,29 @@ class IntentionWeights(nn.Module):
   max_len: int
 
   @nn.compact
-  def __call__(self, z_BxLxD: jax.Array, batch: Batch) -> jax.Array:
-    """Returns [B, K, L]: p(k | i) p(i), for rows of one history each."""
-    dim, normal = z_BxLxD.shape[-1], nn.initializers.normal(1.0)
+  def __call__(
+    self, z_BxTxLxD: jax.Array, batch: Batch, queries: int
+  ) -> jax.Array:
+    """Returns [B, T, L, K]: p(k | i) p(i)."""
+    dim, normal = z_BxTxLxD.shape[-1], nn.initializers.normal(1.0)
     prototypes_KxD = self.param("prototypes", normal, (self.intentions, dim))
-    fit_BxKxL = layers.LayerNorm(name="prototype_norm")(prototypes_KxD) @ (
-      layers.LayerNorm(name="event_norm")(z_BxLxD).mT
+    fit_BxTxLxK = layers.LayerNorm(name="event_norm")(z_BxTxLxD) @ (
+      layers.LayerNorm(name="prototype_norm")(prototypes_KxD).T
     )
     positions = self.param("positions", layers.SMALL, (self.max_len, dim))
-    placed_BxLxD = z_BxLxD + positions[batch.positions]
-    query_BxD = layers.LayerNorm(name="query_norm")(
-      placed_BxLxD[:, -1] + self.param("query", normal, (dim,))
+    placed_BxTxLxD = z_BxTxLxD + positions[batch.positions][:, None]
+    query_BxTxD = layers.LayerNorm(name="query_norm")(
+      at_ends(placed_BxTxLxD, queries) + self.param("query", normal, (dim,))
     )
-    keys_BxLxD = layers.LayerNorm(name="key_norm")(placed_BxLxD)
-    project = layers.Dense(dim, kernel_init=layers.SMALL, name="key")
-    keys_BxLxD += nn.relu(project(keys_BxLxD))
-    importance_BxL = attention.masked_softmax(
-      (keys_BxLxD * query_BxD[:, None]).sum(-1) * dim**-0.5, batch.valid
+    keys = layers.LayerNorm(name="key_norm")(placed_BxTxLxD)
+    keys += nn.relu(
+      layers.Dense(dim, kernel_init=layers.SMALL, name="key")(keys)
     )
-    return nn.softmax(fit_BxKxL * dim**-0.5, 1) * importance_BxL[:, None]
+    importance_BxTxL = attention.masked_softmax(
+      jnp.einsum("btd,btld->btl", query_BxTxD, keys) * dim**-0.5,
+      prefixes(batch, queries),
+    )
+    return nn.softmax(fit_BxTxLxK * dim**-0.5) * importance_BxTxL[..., None]
 
 
 class Disentangle(nn.Module):
@@ -49,20 +71,28 @@ class Disentangle(nn.Module):
   intentions: int
   max_len: int
 
-  @nn.compact
-  def __call__(
-    self, z_BxLxD: jax.Array, batch: Batch, queries: int
+  def setup(self) -> None:
+    self.weights = IntentionWeights(self.intentions, self.max_len)
+
+  def every_event(self, z_Bx1xLxD: jax.Array, batch: Batch) -> jax.Array:
+    """Returns [B, K, L, D], for each row's whole history."""
+    weights_BxKxL = self.weights(z_Bx1xLxD, batch, 1)[:, 0].mT
+    return self._norm(weights_BxKxL[..., None], z_Bx1xLxD)
+
+  def last_events(
+    self, z_BxTxLxD: jax.Array, batch: Batch, queries: int
   ) -> jax.Array:
-    """Returns [B, K, queries, D], for the last slots."""
-    weights_BxKxL = IntentionWeights(self.intentions, self.max_len)(
-      z_BxLxD, batch
-    )
-    z_Bx1xTxD = z_BxLxD[:, None, -queries:]
-    weights_BxKxTx1 = weights_BxKxL[..., -queries:, None]
+    """Returns [B, T, K, D], for the event that ends each prefix."""
+    weights_BxTxK = at_ends(self.weights(z_BxTxLxD, batch, queries), queries)
+    z_BxTxD = at_ends(z_BxTxLxD, queries)
+    return self._norm(weights_BxTxK[..., None], z_BxTxD[:, :, None])
+
+  @nn.compact
+  def _norm(self, weights: jax.Array, z: jax.Array) -> jax.Array:
     # The norm's statistics are those of z, so they are found once, not K times.
-    z_Bx1xTxD -= z_Bx1xTxD.mean(-1, keepdims=True)
-    variance = weights_BxKxTx1**2 * (z_Bx1xTxD**2).mean(-1, keepdims=True)
-    gain_BxKxTx1 = weights_BxKxTx1 * jax.lax.rsqrt(variance + layers.EPSILON)
-    scale_D = self.param("scale", nn.initializers.ones, z_BxLxD.shape[-1:])
-    bias_D = self.param("bias", nn.initializers.zeros, z_BxLxD.shape[-1:])
-    return gain_BxKxTx1 * (z_Bx1xTxD * scale_D) + bias_D
+    z -= z.mean(-1, keepdims=True)
+    variance = weights**2 * (z**2).mean(-1, keepdims=True)
+    gain = weights * jax.lax.rsqrt(variance + layers.EPSILON)
+    scale_D = self.param("scale", nn.initializers.ones, z.shape[-1:])
+    bias_D = self.param("bias", nn.initializers.zeros, z.shape[-1:])
+    return gain * (z * scale_D) + bias_D

@@ -1,7 +1,7 @@
 """The settings of the systems that PPD+ and IOCRec are compared with."""
 
 import dataclasses
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from ppd_jax.errors import UserError
 from ppd_jax.models.settings import (
@@ -15,6 +15,10 @@ from ppd_jax.models.settings import (
 )
 from ppd_jax.settings import Settings, setting
 
+if TYPE_CHECKING:
+  from ppd_jax.data.profile import Profile
+
+_MOST_PREFIX_EVENTS = 128 * 50**2
 _frozen = dataclasses.dataclass(frozen=True, kw_only=True)
 
 # Post-norm blocks are unstable at the usual rate.
@@ -90,7 +94,7 @@ class S3RecSettings(_Pretrained, _Masking, TransformerSettings):
 
 
 @_frozen
-class DSSRecSettings(_ByPrefix, _Intentions, TransformerSettings):
+class DSSRecSettings(_ByHistory, _Intentions, TransformerSettings):
   confident_share: float = setting(
     0.5,
     "Share of past-future pairs that count: the easiest.",
@@ -112,7 +116,11 @@ class ContrastSettings(_Intentions, _Masking, TransformerSettings):
   contrast_weight: float = setting(
     0.1, "Weight of the contrastive loss, lambda.", at_least=0
   )
-  temperature: float = setting(1.0, "Divides the contrast's logits.", above=0)
+  temperature: float = setting(
+    1.0,
+    "Divides the contrast's logits; --dim where they sum over events.",
+    above=0,
+  )
   crop_ratio: float = setting(0.2, "Share a crop keeps.", at_least=0, at_most=1)
   reorder_ratio: float = setting(0.2, "Share shuffled.", at_least=0, at_most=1)
   substitute_ratio: float = setting(
@@ -121,6 +129,15 @@ class ContrastSettings(_Intentions, _Masking, TransformerSettings):
   insert_ratio: float = setting(
     0.4, "Share given a like item in front.", at_least=0, at_most=1
   )
+
+  @property
+  def contrasts_every_event(self) -> bool:
+    return True
+
+  def defaults(self, data: Profile) -> dict[str, Any]:
+    # Summed over events, raw products are so large that learning stalls.
+    temperature = float(self.dim if self.contrasts_every_event else 1)
+    return super().defaults(data) | {"temperature": temperature}
 
 
 @_frozen
@@ -131,6 +148,10 @@ class CL4SRecSettings(_ByHistory, ContrastSettings):
     "reorder_ratio": 0.6,
   }
 
+  @property
+  def contrasts_every_event(self) -> bool:
+    return self.contrast == "intention"
+
 
 @_frozen
 class CoSeRecSettings(_ByHistory, ContrastSettings):
@@ -138,7 +159,7 @@ class CoSeRecSettings(_ByHistory, ContrastSettings):
 
 
 @_frozen
-class IOCRecSettings(_ByPrefix, ContrastSettings):
+class IOCRecSettings(_ByHistory, ContrastSettings):
   modules: Literal["both", "local", "global"] = setting(
     "both", "Which encoders make the intentions."
   )
@@ -149,6 +170,13 @@ class IOCRecSettings(_ByPrefix, ContrastSettings):
     "contrast": "intention",
     "mask_ratio": 0.7,
   }
+
+  def defaults(self, data: Profile) -> dict[str, Any]:
+    chosen = super().defaults(data)
+    # The global module holds a vector for each event of each prefix.
+    longest = max(chosen["max_len"], self.max_len)
+    most = max(_MOST_PREFIX_EVENTS // longest**2, 8)
+    return chosen | {"batch_size": min(chosen["batch_size"], most)}
 
 
 @_frozen

@@ -140,15 +140,28 @@ def _normalisers_and_gradients(
     total = jnp.where(counted, normaliser, 0).sum()
     return gradient_FxN + (h * scale).T @ exp, (total, exp @ padded_NxD * scale)
 
+  def skip(gradient_FxN: jax.Array, chunk: tuple) -> tuple[jax.Array, tuple]:
+    nothing = jnp.zeros_like(chunk[0][..., :-1])
+    return gradient_FxN, (0.0, nothing.reshape(-1, nothing.shape[-1]))
+
+  def visit_if_counted(gradient_FxN: jax.Array, chunk: tuple) -> tuple:
+    return jax.lax.cond(chunk[1].any(), visit, skip, gradient_FxN, chunk)
+
+  # Padding gathers in the last chunks, which then take no time.
+  order_T = jnp.argsort(~counted_T)
+  chunks = _in_chunks(
+    jax.tree.map(lambda a: a[order_T], (h_TxF, counted_T, excluded_TxW)),
+    len(bias_N),
+  )
   gradient_FxN, (totals, h_gradient) = jax.lax.scan(
-    visit,
+    visit if len(chunks[0]) == 1 else visit_if_counted,
     jnp.zeros_like(table_NxF.T),
-    _in_chunks((h_TxF, counted_T, excluded_TxW), len(bias_N)),
+    chunks,
   )
   gradient_FxN = gradient_FxN[:, : len(bias_N)]
   h_gradient = shards.over(jax.lax.psum, h_gradient)
   return totals.sum(), (
-    h_gradient.reshape(-1, *h_TxD.shape[1:])[: len(h_TxD)],
+    h_gradient.reshape(-1, *h_TxD.shape[1:])[jnp.argsort(order_T)],
     gradient_FxN[:-1].T,
     gradient_FxN[-1],
   )

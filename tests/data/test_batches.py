@@ -122,3 +122,5 @@ def test_a_short_row_length_is_added_only_where_it_pays():
   assert batches.row_lengths(np.array([5] * 10 + [300]), 200).tolist() == [200]
   lengths = np.array([60] * 5000 + [300])
   assert batches.row_lengths(lengths, 200).tolist() == [100, 200]
+  assert batches.row_lengths(lengths[4500:], 200).tolist() == [200]
+  assert batches.row_lengths(lengths[4500:], 200, 4).tolist() == [100, 200]
