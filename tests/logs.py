@@ -14,6 +14,7 @@ VARIANTS = {name: {"model": name} for name in registry.MODELS} | {
   "ppd_bayes_repeats": {"model": "ppd_bayes", "filter_seen": False},
   "sasrec_sampled": {"model": "sasrec", "loss": "sampled_softmax"},
   "gru4rec": {"model": "gru4rec", "loss": "gbce"},
+  "dssrec": {"model": "dssrec", "epochs": 12},
   "bert4rec": {
     "model": "bert4rec",
     "epochs": 30,

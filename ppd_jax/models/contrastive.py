@@ -121,7 +121,7 @@ class CL4SRec(CoSeRec):
   """Contrasts the last states of two views, made by different edits."""
 
   def features(self, views: Batch) -> jax.Array:
-    if self.settings.contrasts_every_event:
+    if self.settings.contrast == "intention":
       return super().features(views)
     return self.transformer(self.embed(views.items), views, 1)
 

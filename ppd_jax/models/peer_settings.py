@@ -118,7 +118,7 @@ class ContrastSettings(_Intentions, _Masking, TransformerSettings):
   )
   temperature: float = setting(
     1.0,
-    "Divides the contrast's logits; --dim where they sum over events.",
+    "Divides the contrast's logits. Unset: --dim.",
     above=0,
   )
   crop_ratio: float = setting(0.2, "Share a crop keeps.", at_least=0, at_most=1)
@@ -130,14 +130,9 @@ class ContrastSettings(_Intentions, _Masking, TransformerSettings):
     0.4, "Share given a like item in front.", at_least=0, at_most=1
   )
 
-  @property
-  def contrasts_every_event(self) -> bool:
-    return True
-
   def defaults(self, data: Profile) -> dict[str, Any]:
-    # Summed over events, raw products are so large that learning stalls.
-    temperature = float(self.dim if self.contrasts_every_event else 1)
-    return super().defaults(data) | {"temperature": temperature}
+    # At 1, products of normalised vectors are so large that learning stalls.
+    return super().defaults(data) | {"temperature": float(self.dim)}
 
 
 @_frozen
@@ -147,10 +142,6 @@ class CL4SRecSettings(_ByHistory, ContrastSettings):
     "mask_ratio": 0.3,
     "reorder_ratio": 0.6,
   }
-
-  @property
-  def contrasts_every_event(self) -> bool:
-    return self.contrast == "intention"
 
 
 @_frozen
