@@ -96,8 +96,9 @@ class S3RecSettings(_Pretrained, _Masking, TransformerSettings):
 @_frozen
 class DSSRecSettings(_ByHistory, _Intentions, TransformerSettings):
   confident_share: float = setting(
-    0.5,
-    "Share of past-future pairs that count: the easiest.",
+    0.05,
+    "Share of past-future pairs that count: the easiest. A large one drowns "
+    "the next-item loss.",
     above=0,
     at_most=1,
   )
