@@ -150,7 +150,9 @@ def _normalisers_and_gradients(
   # Padding gathers in the last chunks, which then take no time.
   order_T = jnp.argsort(~counted_T)
   chunks = _in_chunks(
-    jax.tree.map(lambda a: a[order_T], (h_TxF, counted_T, excluded_TxW)),
+    jax.tree.map(
+      lambda a: jnp.take(a, order_T, 0), (h_TxF, counted_T, excluded_TxW)
+    ),
     len(bias_N),
   )
   gradient_FxN, (totals, h_gradient) = jax.lax.scan(
