@@ -155,8 +155,11 @@ def _normalisers_and_gradients(
     ),
     len(bias_N),
   )
+  step: Any = visit if len(chunks[0]) == 1 else visit_if_counted
+  totals: jax.Array
+  h_gradient: jax.Array
   gradient_FxN, (totals, h_gradient) = jax.lax.scan(
-    visit if len(chunks[0]) == 1 else visit_if_counted,
+    step,
     jnp.zeros_like(table_NxF.T),
     chunks,
   )
