@@ -8,7 +8,6 @@ import os
 import pathlib
 import statistics
 import subprocess
-import time
 from typing import Any
 
 import numpy as np
@@ -64,24 +63,6 @@ def _rectools(
     yield ask
 
 
-class Served:
-  """A barely trained run, since the weights' values change no timing."""
-
-  def __init__(self, data: str, values: dict[str, Any]):
-    import ppd_jax
-
-    settings = logs.reading(data) | _SPLIT | values
-    self._run = ppd_jax.fit(data, epochs=1, test=False, **settings)
-
-  def recommend(self, lone: int) -> float:
-    users, seconds = self._run.run.store.user_ids, []
-    for asked in users[:lone, None] if lone else [None]:
-      began = time.perf_counter()
-      self._run.recommend(asked, k=10)
-      seconds.append(time.perf_counter() - began)
-    return statistics.median(seconds)
-
-
 def _row(work: str, ours: float, theirs: float, lead: float) -> dict[str, str]:
   return {
     "Work": work,
@@ -99,15 +80,21 @@ def _training(
   with processes.Worker(sides.OURS, log, settings, 0, flags.steps) as ours:
     both = {"ours": ours, "theirs": theirs}
     found = rounds.in_turn(both, flags.rounds, "round")
-    peaks = (rounds.mebibytes(side("peak_bytes")) for side in both.values())
+    peaks = [rounds.mebibytes(side("peak_bytes")) for side in both.values()]
+    rate = ours("flops") / rounds.step_seconds(found["ours"])
     note = (
       f"{' against '.join(peaks)} MiB, and {ours('compile_seconds'):.0f} s to "
-      "compile"
+      f"compile. Our step runs at {rate / ours('matmul_flops'):.0%} of the "
+      f"matmul, with {ours('share_in_products'):.0%} of its time in products"
     )
   return *map(rounds.targets_a_second, found.values()), note
 
 
-def _recommending(flags: argparse.Namespace, theirs: Any) -> Iterator[dict]:
+def _recommending(
+  flags: argparse.Namespace, theirs: Any
+) -> tuple[list[dict], list[str]]:
+  """Rows, and a sentence on what bounds each of our models."""
+  rows, notes = [], []
   models = {
     "sasrec": _MOVIELENS,
     # Its defaults, but for the validation that only a trained model repays.
@@ -117,7 +104,7 @@ def _recommending(flags: argparse.Namespace, theirs: Any) -> Iterator[dict]:
     every = {
       name: stack.enter_context(
         processes.Worker(
-          f"{__name__}:Served", flags.movielens, values | {"model": name}
+          sides.SERVED, flags.movielens, _SPLIT | values | {"model": name}
         )
       )
       for name, values in models.items()
@@ -130,7 +117,14 @@ def _recommending(flags: argparse.Namespace, theirs: Any) -> Iterator[dict]:
       warm = {k: unit * statistics.median(v[1:]) for k, v in found.items()}
       for name in models:
         ours, rival = warm[name], warm["theirs"]
-        yield _row(f"{work}, {name}", ours, rival, rival / ours)
+        rows.append(_row(f"{work}, {name}", ours, rival, rival / ours))
+    for name in models:
+      least, share = every[name]("bounds")
+      notes.append(
+        f"Every user, {name}: products take {share:.0%} of the model's time, "
+        f"and would take {rounds.figure(least)} s at the matmul's rate."
+      )
+  return rows, notes
 
 
 def _time_to_accuracy(data: str, folder: pathlib.Path, epoch: float) -> dict:
@@ -152,7 +146,7 @@ def measure(flags: argparse.Namespace, folder: pathlib.Path) -> list[Table]:
   for loss in ("softmax", "sampled_softmax") if flags.beauty else ():
     values = _SASREC | {"max_len": 50, "loss": loss, "negatives": 256}
     cases.append(("Beauty", flags.beauty, values))
-  trained, others, notes = [], [], []
+  trained, notes = [], []
   for title, data, values in cases:
     log = processes.elsewhere(logs.load, data, **_SPLIT)
     with _rectools(flags, log, values, folder) as theirs:
@@ -165,7 +159,7 @@ def measure(flags: argparse.Namespace, folder: pathlib.Path) -> list[Table]:
       if values is _MOVIELENS:
         # RecTools trains on each user's last window only.
         targets = np.minimum(log.train.lengths - 1, values["max_len"]).sum()
-        others += _recommending(flags, theirs)
+        others, bounds = _recommending(flags, theirs)
         others.append(_time_to_accuracy(data, folder, targets / rival))
       peer = theirs("describe")
-  return [rounds.table(f"Against {peer}.", trained + others, *notes)]
+  return [rounds.table(f"Against {peer}.", trained + others, *notes, *bounds)]

@@ -23,7 +23,7 @@ def _row(
       **rounds.pace(found),
       "Share of matmul": f"{side('flops') / step / side('matmul_flops'):.0%}",
       "Time in products": f"{side('share_in_products'):.0%}",
-      "Building batches": f"{side('batch_seconds') / step:.0%}",
+      "Waiting for batches": f"{side('share_waiting'):.1%}",
       "Compiling, s": f"{side('compile_seconds'):.0f}",
       "Peak MiB": rounds.mebibytes(peak),
     }

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 import dataclasses
 import time
 from typing import Any
+from unittest import mock
 
 import jax
 import numpy as np
@@ -92,13 +93,20 @@ class Ours(Side):
   def round(self) -> Round:
     return self._run(len(self._start.timed))
 
-  def batch_seconds(self) -> float:
-    """What building and placing a step's batch takes the host."""
-    numbers = len(self._start.warm_up) + np.arange(len(self._start.timed))
-    began = time.perf_counter()
-    for first in range(0, len(numbers), size := self._trainer.steps_a_call):
-      self._trainer.batches(numbers[first : first + size].tolist())
-    return (time.perf_counter() - began) / len(numbers)
+  def share_waiting(self) -> float:
+    """Of a round, the time spent on batches that found the devices idle."""
+    trainer, waits = self._trainer, []
+
+    def timed(numbers: Sequence[int]) -> Batch:
+      began = time.perf_counter()
+      batches = loop.Trainer.batches(trainer, numbers)
+      if jax.tree.leaves(trainer.state)[0].is_ready():
+        waits.append(time.perf_counter() - began)
+      return batches
+
+    with mock.patch.object(trainer, "batches", timed):
+      seconds = self.round().seconds
+    return sum(waits) / seconds
 
   def flops(self) -> float:
     """A mean step's, times the share of its slots that hold events."""
@@ -133,6 +141,4 @@ class Ours(Side):
     return f"JAX {jax.__version__} on {jax.device_count()} x {kind}"
 
   def matmul_flops(self) -> float:
-    size = sides.matmul_size(jax.default_backend() == "cpu")
-    x = jax.device_put(np.random.default_rng(0).random((size, size), "float32"))
-    return sides.matmul_flops(lambda: (x @ x).block_until_ready(), size)
+    return profiling.matmul_flops()

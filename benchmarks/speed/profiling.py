@@ -1,4 +1,4 @@
-"""Splits compiled programs' time between matrix products and all the rest."""
+"""A program's time in matrix products, and how fast products can be."""
 
 import collections
 from collections.abc import Callable
@@ -8,6 +8,9 @@ import tempfile
 from typing import Any
 
 import jax
+import numpy as np
+
+from benchmarks.speed import sides
 
 # These only hold other operations, whose time would count twice.
 _HOLDERS = "while", "call", "conditional"
@@ -41,3 +44,9 @@ def seconds(work: Callable[[], Any], program: Any) -> tuple[float, float]:
         spent[name] += event.duration_ns / 1e9
   products = _products(program.as_text())
   return sum(spent[name] for name in products), spent.total()
+
+
+def matmul_flops() -> float:
+  size = sides.matmul_size(jax.default_backend() == "cpu")
+  x = jax.device_put(np.random.default_rng(0).random((size, size), "float32"))
+  return sides.matmul_flops(lambda: (x @ x).block_until_ready(), size)

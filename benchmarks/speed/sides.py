@@ -18,6 +18,7 @@ from ppd_jax.config import Config
 from ppd_jax.data.batches import Batch
 
 OURS = "benchmarks.speed.our_side:Ours"
+SERVED = "benchmarks.speed.served_side:Served"
 TORCH = "benchmarks.speed.torch_side:Reference"
 
 

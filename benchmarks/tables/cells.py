@@ -21,7 +21,7 @@ from ppd_jax.experiments.flagfiles import as_flags, spelt
 # Relative, as are the flagfiles that these include.
 FLAGS = pathlib.Path("launch/flags/paper")
 # Statistics of the epoch that was kept, which a table may show as metrics.
-_FROM_CURVES = ("share_kept",)
+FROM_CURVES = {"share_kept": "Share kept"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -111,7 +111,7 @@ class Cell:
     if scores is None:
       raise UserError(f"Its flags leave the {self.split} split unscored.")
     best = (training["curves"] or [{}])[training["best_epoch"] - 1]
-    scores |= {name: best[name] for name in _FROM_CURVES if name in best}
+    scores |= {name: best[name] for name in FROM_CURVES if name in best}
     return {
       "scores": {name: round(value, 6) for name, value in scores.items()},
       "seconds": round(training["seconds"], 1),

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from benchmarks.tables.cells import Cell
+from benchmarks.tables.cells import FROM_CURVES, Cell
 from benchmarks.tables.definitions import DataSet, Definition, Row
 from benchmarks.tables.measured import Result
 from ppd_jax.reports import tabular
@@ -26,7 +26,8 @@ def _one(
       found.append(result)
     figures = _figures(table, data, row, result)
     rows.append([row.label, *figures, _training(cell, result)])
-  header = ["System", *map(tabular.metric_name, table.metrics)]
+  header = ["System"]
+  header += (FROM_CURVES.get(m, tabular.metric_name(m)) for m in table.metrics)
   if table.credit:
     header.append(f"{tabular.metric_name(table.main)}, ours / paper")
   title = f"{data.label}, {table.split} split"

@@ -60,7 +60,7 @@ class Caser(EncoderModel):
       filtered = layers.Dense(_HORIZONTAL_FILTERS)(jnp.stack(strips))
       found.append(nn.relu(filtered.max(0)))
     joined = layers.Dropout(s.dropout)(jnp.concatenate(found, -1), batch.seeds)
-    past_BxTxL = layers.visibility(batch.positions, causal=True)[:, -queries:]
+    past_BxTxL = layers.prefixes(batch, queries)
     user_BxTxD = past_BxTxL / past_BxTxL.sum(-1, keepdims=True) @ x_BxLxD
     z_BxTxD = nn.relu(layers.Dense(s.dim)(joined))
     return jnp.concatenate([z_BxTxD, user_BxTxD], -1)

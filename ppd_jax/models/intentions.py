@@ -17,11 +17,6 @@ from ppd_jax.models import layers
 from ppd_jax.ops import attention
 
 
-def prefixes(batch: Batch, queries: int) -> jax.Array:
-  """Returns [B, T, L]: the events of each prefix."""
-  return layers.visibility(batch.positions, causal=True)[:, -queries:]
-
-
 def at_ends(values_BxTxLx: jax.Array, queries: int) -> jax.Array:
   """Returns [B, T, ...]: the value of each prefix's own last event."""
   if values_BxTxLx.shape[1] == 1:
@@ -56,7 +51,7 @@ class IntentionWeights(nn.Module):
     )
     importance_BxTxL = attention.masked_softmax(
       jnp.einsum("btd,btld->btl", query_BxTxD, keys) * dim**-0.5,
-      prefixes(batch, queries),
+      layers.prefixes(batch, queries),
     )
     return nn.softmax(fit_BxTxLxK * dim**-0.5) * importance_BxTxL[..., None]
 

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from ppd_jax.data.batches import Batch
-from ppd_jax.models import intentions, layers
+from ppd_jax.models import layers
 from ppd_jax.models.contrastive import CoSeRec, flattened
 from ppd_jax.models.peer_settings import IOCRecSettings
 from ppd_jax.ops import attention
@@ -36,7 +36,7 @@ class GlobalEncoder(nn.Module):
       for name in ("key", "value")
     )
     logits_BxLxL = asking[batch.positions] @ keys_BxLxD.mT
-    inside_BxTx1xL = intentions.prefixes(batch, queries)[:, :, None]
+    inside_BxTx1xL = layers.prefixes(batch, queries)[:, :, None]
     weights_BxTxLxL = attention.masked_softmax(
       *jnp.broadcast_arrays(logits_BxLxL[:, None], inside_BxTx1xL)
     )

@@ -211,7 +211,7 @@ class ItemTable(nn.Module):
     """Scores uniform items for each target, and marks the history's own."""
     queries = batch.targets.shape[1]
     items_BxTxS = self.uniform(batch.seeds, (queries, loss.negatives))
-    past_BxTxL = layers.visibility(batch.positions, causal=True)[:, -queries:]
+    past_BxTxL = layers.prefixes(batch, queries)
     met_BxTxS = (
       (items_BxTxS[..., None] == batch.items[:, None, None])
       & past_BxTxL[:, :, None]

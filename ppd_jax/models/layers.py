@@ -26,6 +26,11 @@ def visibility(positions_BxL: jax.Array, *, causal: bool) -> jax.Array:
   )
 
 
+def prefixes(batch: Batch, queries: int) -> jax.Array:
+  """Returns [B, T, L]: the events of the prefix that ends at each query."""
+  return visibility(batch.positions, causal=True)[:, -queries:]
+
+
 def stream(*names: str) -> int:
   """Numbers a source of noise, so that no two are related."""
   return zlib.crc32("/".join(names).encode())

@@ -37,7 +37,7 @@ class RepeatHead(nn.Module):
     batch: Batch,
   ) -> Repeats:
     asked = np.s_[:, -h_BxTxD.shape[1] :]
-    visible_BxTxL = layers.visibility(batch.positions, causal=True)[asked]
+    visible_BxTxL = layers.prefixes(batch, h_BxTxD.shape[1])
 
     def alike(label_BxL: jax.Array) -> jax.Array:
       """How many of the events seen so far share each event's label."""

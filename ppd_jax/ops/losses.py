@@ -27,16 +27,39 @@ def _chunk_size(positions: int, num_items: int) -> int:
   return -(-positions // chunks)
 
 
-def _in_chunks(arrays: tuple[Any, ...], num_items: int) -> tuple[Any, ...]:
-  positions, intentions = len(arrays[0]), math.prod(arrays[0].shape[1:-1])
+def _in_chunks(
+  visit: Callable[[Any, tuple], tuple[Any, Any]],
+  carry: Any,
+  arrays: tuple[Any, ...],
+  num_items: int,
+) -> tuple[Any, Any]:
+  """Scans chunks of positions, and returns each position's outputs.
+
+  `arrays` begins with which positions are wanted, and then their vectors. The
+  others gather in the last chunks, which take no time.
+  """
+  positions, intentions = len(arrays[1]), math.prod(arrays[1].shape[1:-1])
   size = -(-_chunk_size(positions * intentions, num_items) // intentions)
-  chunks = -(-positions // size)
+  chunks, order_T = -(-positions // size), jnp.argsort(~arrays[0])
 
   def split(array: jax.Array) -> jax.Array:
     padding = [(0, chunks * size - positions)] + [(0, 0)] * (array.ndim - 1)
-    return jnp.pad(array, padding).reshape(chunks, size, *array.shape[1:])
+    padded = jnp.pad(jnp.take(array, order_T, 0), padding)
+    return padded.reshape(chunks, size, *array.shape[1:])
 
-  return jax.tree.map(split, arrays)
+  def join(array: jax.Array) -> jax.Array:
+    return array.reshape(-1, *array.shape[2:])[jnp.argsort(order_T)]
+
+  def skip(carry: Any, chunk: tuple) -> tuple[Any, Any]:
+    _, shapes = jax.eval_shape(visit, carry, chunk)
+    return carry, jax.tree.map(jnp.zeros_like, shapes)
+
+  def if_wanted(carry: Any, chunk: tuple) -> tuple[Any, Any]:
+    return jax.lax.cond(chunk[0].any(), visit, skip, carry, chunk)
+
+  step = visit if chunks == 1 else if_wanted
+  carry, outputs = jax.lax.scan(step, carry, jax.tree.map(split, arrays))
+  return carry, jax.tree.map(join, outputs)
 
 
 def _with_bias(
@@ -107,17 +130,13 @@ def log_normalisers(
   """
   h_TxF, table_NxF = _with_bias(h_TxD, table_NxD, bias_N)
   wanted_T = jnp.ones(len(h_TxD), bool) if wanted_T is None else wanted_T
-  size = _chunk_size(len(h_TxD), len(bias_N))
-  wanted_first_T = jnp.argsort(~wanted_T)
 
-  def visit(number: jax.Array, normalisers_T: jax.Array) -> jax.Array:
-    chunk = jax.lax.dynamic_slice_in_dim(wanted_first_T, number * size, size)
-    excluded = None if excluded_TxW is None else excluded_TxW[chunk]
-    *_, found = _exponentials(_logits(h_TxF[chunk], table_NxF)[0], excluded)
-    return normalisers_T.at[chunk].set(found)
+  def visit(_: None, chunk: tuple) -> tuple[None, jax.Array]:
+    h, excluded = chunk[1:]
+    return None, _exponentials(_logits(h, table_NxF)[0], excluded)[-1]
 
-  chunks = -(-wanted_T.sum() // size)
-  return jax.lax.fori_loop(0, chunks, visit, jnp.zeros(len(h_TxD), h_TxD.dtype))
+  arrays = wanted_T, h_TxF, excluded_TxW
+  return _in_chunks(visit, None, arrays, len(bias_N))[1]
 
 
 def _normalisers_and_gradients(
@@ -131,42 +150,24 @@ def _normalisers_and_gradients(
   padded_NxD = table_NxF[:, :-1]
 
   def visit(gradient_FxN: jax.Array, chunk: tuple) -> tuple[jax.Array, tuple]:
-    h, counted, excluded = chunk
+    counted, h, excluded = chunk
     logits, shared = _logits(h, table_NxF)
     exp, exp_sum, normaliser = _exponentials(logits, excluded)
-    h, exp = h.reshape(-1, h.shape[-1]), shared(exp)
+    flat, exp = h.reshape(-1, h.shape[-1]), shared(exp)
     # Scale the narrow side of each product, not the [T, N] probabilities.
-    scale = jnp.repeat(counted / exp_sum, len(h) // len(counted))[:, None]
-    total = jnp.where(counted, normaliser, 0).sum()
-    return gradient_FxN + (h * scale).T @ exp, (total, exp @ padded_NxD * scale)
+    scale = jnp.repeat(counted / exp_sum, len(flat) // len(h))[:, None]
+    h_gradient = (exp @ padded_NxD * scale).reshape(*h.shape[:-1], -1)
+    return gradient_FxN + (flat * scale).T @ exp, (normaliser, h_gradient)
 
-  def skip(gradient_FxN: jax.Array, chunk: tuple) -> tuple[jax.Array, tuple]:
-    nothing = jnp.zeros_like(chunk[0][..., :-1])
-    return gradient_FxN, (0.0, nothing.reshape(-1, nothing.shape[-1]))
-
-  def visit_if_counted(gradient_FxN: jax.Array, chunk: tuple) -> tuple:
-    return jax.lax.cond(chunk[1].any(), visit, skip, gradient_FxN, chunk)
-
-  # Padding gathers in the last chunks, which then take no time.
-  order_T = jnp.argsort(~counted_T)
-  chunks = _in_chunks(
-    jax.tree.map(
-      lambda a: jnp.take(a, order_T, 0), (h_TxF, counted_T, excluded_TxW)
-    ),
+  gradient_FxN, (normalisers_T, h_gradient) = _in_chunks(
+    visit,
+    jnp.zeros_like(table_NxF.T),
+    (counted_T, h_TxF, excluded_TxW),
     len(bias_N),
   )
-  step: Any = visit if len(chunks[0]) == 1 else visit_if_counted
-  totals: jax.Array
-  h_gradient: jax.Array
-  gradient_FxN, (totals, h_gradient) = jax.lax.scan(
-    step,
-    jnp.zeros_like(table_NxF.T),
-    chunks,
-  )
   gradient_FxN = gradient_FxN[:, : len(bias_N)]
-  h_gradient = shards.over(jax.lax.psum, h_gradient)
-  return totals.sum(), (
-    h_gradient.reshape(-1, *h_TxD.shape[1:])[jnp.argsort(order_T)],
+  return jnp.where(counted_T, normalisers_T, 0).sum(), (
+    shards.over(jax.lax.psum, h_gradient),
     gradient_FxN[:-1].T,
     gradient_FxN[-1],
   )

@@ -168,8 +168,6 @@ class Tabulated:
 
 
 def metric_name(key: str) -> str:
-  if key == "share_kept":
-    return "Share kept"
   return key.upper().replace("SAMPLED_", "Sampled ")
 
 
