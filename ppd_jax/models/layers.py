@@ -55,6 +55,16 @@ class Dense(nn.Dense):
     return flat.reshape(*inputs.shape[:-1], -1)
 
 
+class Kernel(nn.Module):
+  """The weights of a square dense layer, for a caller to apply."""
+
+  kernel_init: nn.initializers.Initializer
+
+  @nn.compact
+  def __call__(self, dim: int) -> jax.Array:
+    return self.param("kernel", self.kernel_init, (dim, dim))
+
+
 class Dropout(nn.Module):
   """Dropout from the batch's row seeds; off where they are None."""
 
@@ -82,20 +92,26 @@ class Attention(nn.Module):
     seeds_B: jax.Array | None,
     bias_HxTxL: jax.Array | None = None,
   ) -> jax.Array:
-    def heads(name: str, x: jax.Array) -> jax.Array:
-      projected = Dense(
-        x.shape[-1], use_bias=False, kernel_init=self.kernel_init, name=name
-      )(x)
+    dim = x_BxLxD.shape[-1]
+    query, key, value = (
+      Kernel(self.kernel_init, name=name)(dim)
+      for name in ("query", "key", "value")
+    )
+
+    def heads(x: jax.Array, kernel_DxD: jax.Array) -> jax.Array:
+      projected = x.reshape(-1, dim) @ kernel_DxD
       return projected.reshape(*x.shape[:2], self.num_heads, -1).swapaxes(1, 2)
 
+    if self.num_heads == 1:
+      # q Wq (x Wk)^T = q (Wq Wk^T) x^T, so no event needs a key.
+      pair = heads(queries_BxTxD, query @ key.T), x_BxLxD[:, None]
+    else:
+      pair = heads(queries_BxTxD, query), heads(x_BxLxD, key)
     weights_BxHxTxL = jax.vmap(attention.attention_weights, (0, 0, 0, None))(
-      heads("query", queries_BxTxD),
-      heads("key", x_BxLxD),
-      visible_BxTxL,
-      bias_HxTxL,
+      *pair, visible_BxTxL, bias_HxTxL
     )
     weights_BxHxTxL = Dropout(self.dropout)(weights_BxHxTxL, seeds_B)
-    mixed = weights_BxHxTxL @ heads("value", x_BxLxD)
+    mixed = weights_BxHxTxL @ heads(x_BxLxD, value)
     return mixed.swapaxes(1, 2).reshape(queries_BxTxD.shape)
 
 
