@@ -5,6 +5,7 @@ import contextlib
 import importlib.util
 import json
 import os
+import re
 from typing import IO, Any
 
 from etils import epath
@@ -93,3 +94,8 @@ def read_array(path: epath.Path) -> np.ndarray:
     return np.asarray(np.load(os.fspath(path), mmap_mode="r"))
   with path.open("rb") as file:
     return np.load(file)
+
+
+def natural_order(path: epath.Path) -> tuple[str, str]:
+  """A sort key that puts part-2 before part-10."""
+  return re.sub(r"\d+", lambda n: n[0].zfill(20), str(path)), str(path)

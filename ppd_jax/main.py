@@ -27,7 +27,7 @@ def main(arguments: list[str]) -> int:
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 141
   except (UserError, OSError) as error:
-    print(f"Error: {terminal.printable(str(error))}", file=sys.stderr)
+    print(f"Error: {terminal.printable_lines(str(error))}", file=sys.stderr)
     if hosts := sys.modules.get("ppd_jax.parallel.hosts"):
       hosts.abandon()
     return 1

@@ -7,7 +7,10 @@ import re
 
 from rich.console import Console
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+# Controls, line separators, direction overrides, and what XML cannot hold.
+_UNSAFE = re.compile(
+  r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
 
 # Progress and logs share a console, so that neither garbles the other.
 stderr = Console(stderr=True, markup=False, emoji=False, highlight=False)
@@ -15,13 +18,17 @@ stdout = Console(markup=False, emoji=False, highlight=False)
 
 
 def printable(text: str) -> str:
-  """Replaces the characters that a terminal would act on."""
-  return _CONTROL.sub("\N{REPLACEMENT CHARACTER}", text)
+  """Spells out, as an escape, each character that would act on a display."""
+  return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def printable_lines(message: str) -> str:
+  return "\n".join(map(printable, message.split("\n")))
 
 
 class _Handler(logging.Handler):
   def emit(self, record: logging.LogRecord) -> None:
-    stderr.print(printable(record.getMessage()), soft_wrap=True)
+    stderr.print(printable_lines(record.getMessage()), soft_wrap=True)
 
 
 @contextlib.contextmanager

@@ -226,7 +226,10 @@ def test_the_user_whose_taste_jumped_is_picked(trained):
 
 @pytest.mark.parametrize(
   ("model", "user", "message"),
-  [("ppd_bayes", "nobody", "'nobody'"), ("popularity", "u001", "no drift")],
+  [
+    ("ppd_bayes", "nobody", "'nobody'"),
+    ("popularity", "u001", "no account of drift"),
+  ],
 )
 def test_a_timeline_that_cannot_be_drawn_is_refused(
   trained, model, user, message

@@ -15,7 +15,7 @@ import numpy as np
 from benchmarks import logs, processes
 from benchmarks.speed import rounds, sides
 from ppd_jax.errors import UserError
-from ppd_jax.experiments.flagfiles import as_flags
+from ppd_jax.flagfiles import as_flags
 from ppd_jax.parallel import allocator
 from ppd_jax.reports.tabular import Table
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from benchmarks import logs, processes
 from benchmarks.speed import rounds
 from ppd_jax.data.store import EventStore
-from ppd_jax.experiments.flagfiles import as_flags
+from ppd_jax.flagfiles import as_flags
 from ppd_jax.reports.tabular import Table
 
 _SMALL = {"dim": 32, "num_blocks": 1, "max_len": 50, "restarts": 4, "epochs": 1}

@@ -16,7 +16,7 @@ from benchmarks.tables.measured import Result
 from ppd_jax.cli import parsing
 from ppd_jax.data.options import RAW_ONLY
 from ppd_jax.errors import UserError
-from ppd_jax.experiments.flagfiles import as_flags, spelt
+from ppd_jax.flagfiles import as_flags, spelt
 
 # Relative, as are the flagfiles that these include.
 FLAGS = pathlib.Path("launch/flags/paper")

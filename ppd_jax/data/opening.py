@@ -47,7 +47,7 @@ def list_files(source: epath.PathLike) -> list[epath.Path]:
       f"Found no data file at {source}. Give the path of a CSV, TSV, JSON "
       "Lines or Parquet file, or a folder or glob of them."
     )
-  return sorted(set(found), key=_natural_order)
+  return sorted(set(found), key=files.natural_order)
 
 
 def open_table(
@@ -108,7 +108,3 @@ def _matches(pattern: str) -> list[epath.Path]:
   if parts := re.fullmatch(r"([^*?\[]*)/(.*[*?\[].*)", pattern):
     return list(epath.Path(parts[1]).glob(parts[2]))
   return []
-
-
-def _natural_order(path: epath.Path) -> tuple[str, str]:
-  return re.sub(r"\d+", lambda n: n[0].zfill(20), str(path)), str(path)

@@ -91,7 +91,7 @@ def _row(system: System, split: str, names: Sequence[str]) -> Row:
       for name, v in values.items()
     },
     seconds=float(np.mean([each["train"]["seconds"] for each in saved])),
-    cut_short=any(each["train"].get("cut_short") for each in saved),
+    cut_short=any(each["train"]["cut_short"] for each in saved),
   )
 
 

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator
 import glob
 import logging
 import os
-import re
 
 from etils import epath
 
@@ -77,7 +76,7 @@ def _matches(pattern: epath.Path) -> Iterable[epath.Path]:
 
 def _finished(paths: Iterable[epath.Path], text: str) -> list[epath.Path]:
   found = []
-  for path in sorted(paths, key=_natural):
+  for path in sorted(paths, key=files.natural_order):
     if not (path / runs.HEADER).exists():
       continue
     if (path / runs.METRICS).exists():
@@ -89,8 +88,3 @@ def _finished(paths: Iterable[epath.Path], text: str) -> list[epath.Path]:
       f"Found no finished run in {text}. Give the folders that `train` wrote."
     )
   return found
-
-
-def _natural(path: epath.Path) -> str:
-  """Puts dim16 before dim128."""
-  return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path))

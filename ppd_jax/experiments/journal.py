@@ -7,9 +7,8 @@ from typing import Any
 
 from etils import epath
 
-from ppd_jax import files, runs
+from ppd_jax import files, flagfiles, runs
 from ppd_jax.errors import UserError
-from ppd_jax.experiments import flagfiles
 from ppd_jax.experiments.study import Trial
 
 FORMAT_VERSION = 1

@@ -6,10 +6,9 @@ import dataclasses
 import itertools
 from typing import Any
 
-from ppd_jax import config
+from ppd_jax import config, flagfiles
 from ppd_jax.config import Config, TrainSettings
 from ppd_jax.errors import UserError
-from ppd_jax.experiments import flagfiles
 from ppd_jax.models import registry
 from ppd_jax.settings import Option
 

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from etils import epath
 
-from ppd_jax.experiments import flagfiles
+from ppd_jax import flagfiles
 from ppd_jax.experiments.space import Space
 from ppd_jax.reports import tabular
 

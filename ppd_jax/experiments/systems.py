@@ -9,10 +9,9 @@ from typing import Any, Self
 
 from etils import epath
 
-from ppd_jax import files, runs
+from ppd_jax import files, flagfiles, runs
 from ppd_jax.config import Config
 from ppd_jax.errors import UserError
-from ppd_jax.experiments import flagfiles
 
 _MOST_FLAGS_SHOWN = 3
 

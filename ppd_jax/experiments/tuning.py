@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 from etils import epath
 
-from ppd_jax import files
+from ppd_jax import files, flagfiles
 from ppd_jax.config import Config, RunSettings
 from ppd_jax.data import sources, splits
 from ppd_jax.data.options import RAW_ONLY, ReadSettings
 from ppd_jax.data.profile import profile
 from ppd_jax.errors import UserError
-from ppd_jax.experiments import flagfiles, journal, metric_names, space, winner
+from ppd_jax.experiments import journal, metric_names, space, winner
 from ppd_jax.experiments.journal import Journal
 from ppd_jax.experiments.plan import DEFAULT_TRIALS, Plan
 from ppd_jax.experiments.study import Study, Trial
@@ -184,6 +184,6 @@ def _complete(trial: Trial, metrics: Mapping[str, Any]) -> None:
   training = metrics["train"]
   trial.state, trial.validation = "complete", metrics["validation"]
   trial.seconds = training["seconds"]
-  trial.cut_short = training.get("cut_short", False)
+  trial.cut_short = training["cut_short"]
   if curves := training["curves"]:
     trial.share_kept = curves[training["best_epoch"] - 1].get("share_kept")

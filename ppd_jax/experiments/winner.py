@@ -5,11 +5,10 @@ import dataclasses
 import os
 from typing import Any
 
-from ppd_jax import files, runs
+from ppd_jax import files, flagfiles, runs
 from ppd_jax.config import Config
 from ppd_jax.data import sources
 from ppd_jax.data.options import RAW_ONLY
-from ppd_jax.experiments import flagfiles
 from ppd_jax.experiments.study import Study
 
 

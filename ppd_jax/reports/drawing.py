@@ -6,7 +6,7 @@ from typing import Any
 
 import jinja2
 
-from ppd_jax.reports.text import printable
+from ppd_jax.terminal import printable
 
 
 def ticks(values: Sequence[float]) -> list[float]:

@@ -61,11 +61,7 @@ def tell(
   """Explains and recommends as `Recommender` does, with the served weights."""
   if not len(users.names):
     return []
-  if not run.model.explains:
-    raise UserError(
-      f"--model={run.config.name} has no drift to draw a user's timeline of. "
-      "Train ppd_bayes or ppd_plus."
-    )
+  run.require_explanations()
   if len(missing := users.names[users.histories.lengths == 0]):
     raise UserError(
       f"The user {missing[0]!r} has no event to show. Give the id exactly as "

@@ -5,8 +5,7 @@ from collections.abc import Callable
 import math
 from typing import Any, NamedTuple
 
-from ppd_jax import files
-from ppd_jax.experiments import flagfiles
+from ppd_jax import files, flagfiles
 from ppd_jax.experiments.space import Range, Values
 from ppd_jax.experiments.study import CHART, PAGE, Study
 from ppd_jax.reports import drawing, tabular

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from ppd_jax import files
 from ppd_jax.errors import UserError
-from ppd_jax.reports.text import printable
+from ppd_jax.terminal import printable
 
 ENDINGS = {".md": "markdown", ".tex": "latex", ".csv": "csv", ".txt": "text"}
 

@@ -10,9 +10,9 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from ppd_jax.reports import stories
-from ppd_jax.reports.text import printable
 from ppd_jax.serving import audience
 from ppd_jax.serving.recommender import Recommender
+from ppd_jax.terminal import printable
 
 _BAR_WIDTH = 13  # Also holds the heading "(probability)".
 

@@ -170,11 +170,7 @@ class Recommender:
     **reading: Any,
   ) -> pa.RecordBatchReader:
     """As `explain`, in pieces that bound its memory."""
-    if not self.run.model.explains:
-      raise UserError(
-        f"--model={self.run.config.name} has no account of drift to give. "
-        "Train ppd_bayes or ppd_plus."
-      )
+    self.run.require_explanations()
     served = audience.gather(self.run, users, histories, reading)
     window = self.run.model.window
 

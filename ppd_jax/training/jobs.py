@@ -11,7 +11,7 @@ from typing import Any, Self
 from etils import epath
 from scipy import sparse
 
-from ppd_jax import files, runs
+from ppd_jax import files, flagfiles, runs
 from ppd_jax.config import SOURCES, Config, given
 from ppd_jax.data import catalogue, reindexing, sources, splits
 from ppd_jax.data.profile import profile
@@ -20,7 +20,7 @@ from ppd_jax.errors import UserError
 from ppd_jax.models import cold_items
 from ppd_jax.models.base import Model
 from ppd_jax.parallel import hosts
-from ppd_jax.training import inheriting
+from ppd_jax.training import inheriting, workdirs
 
 _log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ class Job:
   ) -> Self:
     folder, values = files.absolute(workdir), given(values)
     items, encoding, columns, init_from = (values.pop(k, None) for k in SOURCES)
-    tested, refitted = hosts.on_first(runs.results_kept, folder)
+    tested, refitted = hosts.on_first(workdirs.results_kept, folder)
     values = ({"refit": True} if refitted else {}) | values
     values |= {"test": True} if tested else {}
     old, described = None, catalogue.Descriptions()
@@ -140,6 +140,5 @@ def _follow_data(
     100 * data.repeat_rate,
   )
   if chosen:
-    flags = (f"--{name}={str(value).lower()}" for name, value in chosen.items())
-    _log.info("Chosen for this log: %s", " ".join(flags))
+    _log.info("Chosen for this log: %s", " ".join(flagfiles.as_flags(chosen)))
   return Config.of({**chosen, **values})

@@ -18,7 +18,7 @@ from ppd_jax.evaluation.scorers import ModelScorer
 from ppd_jax.models import cold_items
 from ppd_jax.models.base import Model, Weights
 from ppd_jax.parallel import hosts, startup
-from ppd_jax.training import loop, refresh, step
+from ppd_jax.training import loop, refresh, step, workdirs
 from ppd_jax.training.jobs import Job
 from ppd_jax.training.record import Record
 
@@ -49,7 +49,9 @@ def train(
   hosts.require_same("their data", [job.store.fingerprint, job.origins])
   # Before the workdir is claimed, so that a refusal leaves it unused.
   start = _starting_weights(job) if _lacks(job, runs.WEIGHTS) else {}
-  claim = runs.claim(folder, config, job.store, job.descriptions, job.origins)
+  claim = workdirs.claim(
+    folder, config, job.store, job.descriptions, job.origins
+  )
   with contextlib.ExitStack() as held:
     hosts.on_first(held.enter_context, claim)
     if _lacks(job, runs.WEIGHTS):
