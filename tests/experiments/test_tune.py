@@ -43,6 +43,7 @@ def trainer(monkeypatch):
       on_epoch(epoch, peak * epoch / _EPOCHS)
     scores = {"users": 1, "ndcg@10": peak, "hr@10": 1 - peak, "mrr": 0.0}
     training = {"seconds": 1.0, "curves": [], "best_epoch": _EPOCHS}
+    training["cut_short"] = False
     return types.SimpleNamespace(
       metrics={"validation": scores, "train": training}
     )
