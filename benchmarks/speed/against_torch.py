@@ -45,7 +45,7 @@ def _useful_flops(batches: Sequence[Batch], s: Any, num_items: int) -> float:
     pairs = past if s.context == "causal" else 2 * past - batch.valid
     cls_pairs = past[:, -batch.counted.shape[1] :] * batch.counted
     products += s.dim * (
-      batch.valid.sum() * (5.0 * s.dim + s.clusters)
+      batch.valid.sum() * (4.0 * s.dim + s.clusters)  # No event needs a key.
       + 2 * (pairs.sum() + cls_pairs.sum())
       + batch.counted.sum() * (5.0 * s.dim + scored)
     )
